@@ -1,0 +1,130 @@
+"""Times tokdata beside its peers through a stock DataLoader: python -m benchmarks DATA_FOLDER"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from benchmarks.cells import CACHE, SUITES, config_path, corpus
+from benchmarks.contenders import CONTENDERS
+from benchmarks.trial import row_digests
+from tokdata import Encoder
+
+# The two slowest peers keep nothing that grows with a pass, so a part of the corpus gives their speed.
+SLOW_PEER_ROWS = {"transformers": 6_400, "tokenizers 0.23": 12_800}
+MOST_WRONG = 0.05
+
+
+def tokenizers_1():
+    """1.x cannot share an environment with `transformers`, so it gets a folder of its own."""
+    folder = CACHE / "tokenizers-1"
+    if not folder.exists():
+        install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder, "tokenizers>=1,<2"]
+        subprocess.run(install, check=True)
+    return folder
+
+
+def prepare(config, corpus_name, arguments, scratch):
+    """A cell's job, with a digest of each row's ids as `encode_batch` gives them."""
+    path = str(config_path(config, arguments.folder))
+    reference, encoder = Tokenizer.from_file(path), Encoder(path)
+    width = (reference.padding or {}).get("length")
+    reference.no_padding()
+    texts = corpus(corpus_name, arguments.folder)
+    digests = [
+        row_digests(np.array([row.ids]), np.array([len(row)]))
+        for start in range(0, len(texts), 4096)
+        for row in reference.encode_batch_fast(texts[start : start + 4096])
+    ]
+    np.save(scratch / "digests.npy", np.concatenate(digests))
+    sample = reference.encode("a")
+    text = [place for place, special in enumerate(sample.special_tokens_mask) if not special]
+    return {
+        "config": path, "corpus": corpus_name, "folder": str(arguments.folder), "batch_size": arguments.batch_size,
+        "width": width, "pad_id": encoder.pad_id, "pad_token": encoder.token(encoder.pad_id),
+        "prefix": sample.ids[: text[0]], "suffix": sample.ids[text[-1] + 1 :], "digests": str(scratch / "digests.npy"),
+    }  # fmt: skip
+
+
+def trial(job, contender, setting, most_rows):
+    rows = min(filter(None, [SLOW_PEER_ROWS.get(contender), most_rows]), default=None)
+    job = job | {"contender": contender, "setting": setting, "rows": rows}
+    environment = os.environ | ({"PYTHONPATH": str(tokenizers_1())} if contender == "tokenizers 1.x" else {})
+    command = [sys.executable, "-m", "benchmarks.trial", json.dumps(job)]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    result = None if done.returncode else json.loads(done.stdout.splitlines()[-1])
+    if contender == "tokdata" and (result is None or result["wrong"]):
+        sys.exit(f"tokdata failed or gave wrong ids: {result or done.stderr}")
+    if result is None or result["wrong"] > MOST_WRONG:
+        cause = f"{result['wrong']:.0%} of rows wrong" if result else done.stderr.strip().splitlines()[-1:]
+        print(f"  {contender}: {str(cause)[:150]}", file=sys.stderr)
+        return None
+    return result
+
+
+def measure(job, arguments):
+    """Each contender at its best setting. Those that decide the ratio are run again, in turn, for a median."""
+    runs = {}
+    for name in arguments.contenders:
+        for setting in range(len(CONTENDERS[name])):
+            if (result := trial(job, name, setting, arguments.rows)) is None:
+                break
+            runs[name, setting] = [result]
+    peers = [key for key in runs if key[0] != "tokdata"]
+    leaders = {max(peers, key=lambda key: runs[key][0][which]) for which in ("first", "second") if peers}
+    for _ in range(arguments.repeats - 1):
+        for key in [("tokdata", 0), *leaders]:
+            runs[key] += filter(None, [trial(job, *key, arguments.rows)])
+
+    best = {}
+    for (name, _), results in runs.items():
+        median = {field: statistics.median(result[field] for result in results) for field in results[0]}
+        best[name] = {field: max(value, best.get(name, median)[field]) for field, value in median.items()}
+    return best
+
+
+def table_row(cell, results, contenders):
+    def figures(result):
+        speeds = " / ".join(f"{result[which] / 1000:,.{int(result[which] < 9950)}f}" for which in ("first", "second"))
+        return speeds + "*" * bool(result["wrong"])
+
+    def ratios(names):
+        fastest = {which: max((results[n][which] for n in names), default=0) for which in ("first", "second")}
+        return " / ".join(f"{results['tokdata'][w] / speed:.1f}" if speed else "-" for w, speed in fastest.items())
+
+    peers = results.keys() - {"tokdata"}
+    columns = [figures(results[name]) if name in results else "-" for name in contenders]
+    return [", ".join(cell), *columns, ratios(peers), ratios(peers & {"transformers"})]
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("folder", type=Path, help="holds hiv.csv, english.parquet and multilingual.parquet")
+    parser.add_argument("--suite", choices=SUITES, nargs="+", default=list(SUITES))
+    parser.add_argument("--only", nargs="+", help="only these configs")
+    parser.add_argument("--peers", choices=list(CONTENDERS)[1:], nargs="*", default=list(CONTENDERS)[1:])
+    parser.add_argument("--batch-size", type=int, default=64)
+    parser.add_argument("--rows", type=int, help="only this many rows of each corpus")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    arguments.contenders = ["tokdata", *arguments.peers]
+
+    header = ["config, data", *arguments.contenders, "x fastest peer", "x transformers"]
+    print("Thousands of rows a second, first / second pass. *: some rows have wrong ids. -: fails on the config.\n")
+    print("|", " | ".join(header), "|\n" + "|---" * len(header) + "|", flush=True)
+    for cell in (cell for suite in arguments.suite for cell in SUITES[suite]):
+        if arguments.only is None or cell[0] in arguments.only:
+            with tempfile.TemporaryDirectory() as scratch:
+                results = measure(prepare(*cell, arguments, Path(scratch)), arguments)
+            print("|", " | ".join(table_row(cell, results, arguments.contenders)), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+import json
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.shapes import config_text
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def config_file(tmp_path):
+    """Writes a shape's config with some keys replaced, and the model's other files beside it."""
+
+    def write(shape="smiles", files=None, **keys):
+        for name, content in (files or {}).items():
+            (tmp_path / name).write_text(json.dumps(content))
+        path = tmp_path / "tokenizer.json"
+        path.write_text(json.dumps(json.loads(config_text(shape)) | keys))
+        return path
+
+    return write

@@ -1,0 +1,76 @@
+"""What comes out: a batch of model inputs, and the items that it is made from."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils.data._utils.collate import collate, default_collate_fn_map
+
+SOURCE_ROW = "source_row"
+
+
+class Batch(dict[str, torch.Tensor]):
+    """A dict of model inputs and nothing else, so that `model(**batch)` is safe.
+
+    `batch.extras` holds the rest: a list for each kept column, and under "source_row" a tensor
+    with the row of the source that each row of the batch came from.
+
+    >>> from tokdata import Encoder
+    >>> batch = Encoder("wordlevel")(["a b", "ab"])
+    >>> batch["input_ids"].tolist(), batch.extras["source_row"].tolist()
+    ([[5, 6], [7, 0]], [0, 1])
+    """
+
+    def __init__(
+        self,
+        inputs: Mapping[str, torch.Tensor] | Iterable[tuple[str, torch.Tensor]] = (),
+        extras: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(inputs)
+        self.extras: dict[str, Any] = {} if extras is None else extras
+
+    def _map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Batch":
+        inputs = {name: change(value) if torch.is_tensor(value) else value for name, value in self.items()}
+        return Batch(inputs, dict(self.extras))
+
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Batch":
+        """A batch with the inputs on `device`. The extras stay where they are."""
+        if isinstance(device, torch.dtype):
+            raise TypeError(f"Batch.to takes a device, not {device}: a cast would change the ids.")
+        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> "Batch":
+        """A batch with the inputs in pinned memory. `DataLoader(pin_memory=True)` calls this."""
+        return self._map(torch.Tensor.pin_memory)
+
+    def copy(self) -> "Batch":
+        return self._map(lambda tensor: tensor)
+
+
+class Item(dict[str, torch.Tensor]):
+    """One row's model inputs, with its source row and kept columns in `extras`."""
+
+    extras: dict[str, Any]
+
+
+def gather_extras(extras: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The extras of a batch, from those of its rows."""
+    names = dict.fromkeys(name for row in extras for name in row)
+    columns: dict[str, Any] = {name: [row.get(name) for row in extras] for name in names}
+    if SOURCE_ROW in columns and None not in columns[SOURCE_ROW]:
+        columns[SOURCE_ROW] = torch.tensor(columns[SOURCE_ROW])
+    return columns
+
+
+def _stack(items: Sequence[Item], *, collate_fn_map: Any) -> Batch:
+    if len({len(item.get("input_ids", ())) for item in items}) > 1:
+        raise ValueError(
+            "These rows differ in length, so torch's default collate cannot stack them. Pass "
+            "collate_fn=dataset.collate to the DataLoader, or fix the width with padding='max_length'."
+        )
+    inputs = collate([dict(item) for item in items], collate_fn_map=collate_fn_map)
+    return Batch(inputs, gather_extras([getattr(item, "extras", {}) for item in items]))
+
+
+# torch's documented hook. Left alone, it would give the whole batch the extras of its first row.
+default_collate_fn_map[Item] = _stack

@@ -1,0 +1,1 @@
+"""Loading: from the `tokenizer` argument and the rules to settled values."""

@@ -1,0 +1,166 @@
+"""The adapter: the one file that imports `tokenizers`."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import tokenizers
+from torch.utils.data import get_worker_info
+
+Spec = dict[str, Any]
+"""A component of a config, as JSON."""
+
+
+class Encoding(Protocol):
+    ids: list[int]
+    tokens: list[str]
+    offsets: list[tuple[int, int]]
+
+
+class AddedToken(NamedTuple):
+    id: int
+    content: str
+    special: bool
+    normalized: bool
+    single_word: bool
+    lstrip: bool
+    rstrip: bool
+
+
+class LibraryError(ValueError):
+    """`tokenizers` failed, or panicked."""
+
+
+@contextmanager
+def _ordinary_errors() -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        if type(error) is not Exception and type(error).__name__ != "PanicException":
+            raise
+        # The library's message can quote the whole file.
+        message = str(error)
+        raise LibraryError(message if len(message) < 200 else f"{message[:90]} ... {message[-90:]}") from None
+
+
+def _spec(component: Any) -> Spec | None:
+    return None if component is None else json.loads(component.__getstate__())
+
+
+def members(spec: Spec | None) -> list[Spec]:
+    """A component's steps in order, with sequences flattened."""
+    if spec is None:
+        return []
+    if spec["type"] != "Sequence":
+        return [spec]
+    (steps,) = (value for key, value in spec.items() if key != "type")
+    return [member for step in steps for member in members(step)]
+
+
+def is_tokenizer(candidate: object) -> bool:
+    return isinstance(candidate, tokenizers.Tokenizer | tokenizers.implementations.BaseTokenizer)
+
+
+def config_of(tokenizer: Any) -> str:
+    with _ordinary_errors():
+        return str(tokenizer.to_str())
+
+
+def _blank(**components: Spec) -> Any:
+    model = {"type": "WordLevel", "vocab": {}, "unk_token": ""}
+    return tokenizers.Tokenizer.from_str(json.dumps({"model": model, **components}))
+
+
+def splitter(spec: Spec) -> Callable[[str], list[tuple[str, tuple[int, int]]]]:
+    """One pre-tokenizer, as a function from text to its words and their places."""
+    return _blank(pre_tokenizer=spec).pre_tokenizer.pre_tokenize_str  # type: ignore[no-any-return]
+
+
+class Library:
+    """A private copy of a tokenizer that gives bare ids: no truncation, template or padding."""
+
+    def __init__(self, config: str, split_special_tokens: bool) -> None:
+        self.config = config
+        self.split_special_tokens = split_special_tokens
+        with _ordinary_errors():
+            tokenizer = self._tokenizer = tokenizers.Tokenizer.from_str(config)
+        self.truncation: Spec | None = tokenizer.truncation
+        self.padding: Spec | None = tokenizer.padding
+        self.normalizers = members(_spec(tokenizer.normalizer))
+        self.pre_tokenizers = members(_spec(tokenizer.pre_tokenizer))
+        self.processors = members(_spec(tokenizer.post_processor))
+        self.model_type = type(tokenizer.model).__name__
+        self.added_tokens = [
+            AddedToken(token_id, *(getattr(token, field) for field in AddedToken._fields[1:]))
+            for token_id, token in sorted(tokenizer.get_added_tokens_decoder().items())
+        ]
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        tokenizer.post_processor = tokenizers.processors.Sequence([])
+        tokenizer.encode_special_tokens = split_special_tokens
+        if tokenizer.decoder is None and self._tokens_spell_the_text():
+            tokenizer.decoder = tokenizers.decoders.Fuse()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Library, (self.config, self.split_special_tokens)
+
+    def _tokens_spell_the_text(self) -> bool:
+        """Whether spaces are tokens like any other, so that decoding must add none."""
+        marks_words = self.option("continuing_subword_prefix") or self.option("end_of_word_suffix")
+        return not marks_words and all(
+            step["type"] in ("Split", "Digits", "Punctuation", "FixedLength") and step.get("behavior") != "Removed"
+            for step in self.pre_tokenizers
+        )
+
+    def option(self, name: str) -> Any:
+        """One of the model's settings, or None if a model of its type has no such setting."""
+        return getattr(self._tokenizer.model, name, None)
+
+    @cached_property
+    def unknown_id(self) -> int | None:
+        if self.model_type == "Unigram":
+            state = self._tokenizer.model.__getstate__()
+            return json.loads(state[: state.index(b',"vocab":')] + b"}").get("unk_id")  # type: ignore[no-any-return]
+        return self.model_id(self.option("unk_token")) if self.option("unk_token") is not None else None
+
+    def vocab(self) -> dict[str, int]:
+        """The model's own entries, without the tokens added on top."""
+        return dict(self._tokenizer.get_vocab(with_added_tokens=False))
+
+    def size(self, *, with_added_tokens: bool) -> int:
+        return int(self._tokenizer.get_vocab_size(with_added_tokens=with_added_tokens))
+
+    def has_merges(self) -> bool:
+        return bool(json.loads(self.config)["model"].get("merges"))
+
+    def model_id(self, token: str) -> int | None:
+        token_id: int | None = self._tokenizer.model.token_to_id(token)
+        return token_id
+
+    def id_of(self, token: str) -> int | None:
+        token_id: int | None = self._tokenizer.token_to_id(token)
+        return token_id
+
+    def token_of(self, token_id: int) -> str | None:
+        return self._tokenizer.id_to_token(token_id) if 0 <= token_id < 2**32 else None
+
+    def encode(self, texts: Sequence[str], *, offsets: bool) -> list[Encoding]:
+        encode = self._tokenizer.encode_batch if offsets else self._tokenizer.encode_batch_fast
+        with _ordinary_errors():
+            if get_worker_info() is None:
+                return list(encode(texts, add_special_tokens=False))
+            # A batch of one stays off the library's thread pool, which does not survive a fork.
+            return [encode([text], add_special_tokens=False)[0] for text in texts]
+
+    def encode_words(self, words: Sequence[str]) -> tuple[list[list[int]], list[int]]:
+        """The model's ids for ready-split words, and how many bytes of each word they stand for."""
+        with _ordinary_errors():
+            tokenized = list(map(self._tokenizer.model.tokenize, words))
+        ids = [[token.id for token in tokens] for tokens in tokenized]
+        return ids, [tokens[-1].offsets[1] if tokens else 0 for tokens in tokenized]
+
+    def decode(self, rows: list[list[int]], skip_special_tokens: bool) -> list[str]:
+        with _ordinary_errors():
+            return [self._tokenizer.decode(row, skip_special_tokens) for row in rows]

@@ -1,0 +1,89 @@
+"""What a model's other files say about the inputs that it takes."""
+
+from typing import Any, NamedTuple
+
+from tokdata.config.library import Spec
+
+MODEL_FILES = ("config.json", "tokenizer_config.json", "special_tokens_map.json")
+
+# These number their positions from just past the pad id.
+_ROBERTA_FAMILY = frozenset({
+    "camembert", "data2vec-text", "esm", "ibert", "layoutlmv3", "lilt", "longformer", "luke", "markuplm",
+    "mpnet", "roberta", "roberta-prelayernorm", "xlm-roberta", "xlm-roberta-xl", "xmod",
+})  # fmt: skip
+_ROBERTA_TOKENIZERS = ("Camembert", "Longformer", "Luke", "MPNet", "Roberta", "XLMRoberta")
+# Evidence of segment embeddings, for files that do not count them.
+_SEGMENTED_MODELS = ("funnel", "xlnet")
+_SEGMENTED_TOKENIZERS = (
+    "Albert", "BertTokenizer", "BertJapanese", "ConvBert", "Electra", "FNet", "Funnel", "MobileBert",
+    "RoFormer", "SqueezeBert", "XLNet",
+)  # fmt: skip
+_UNLIMITED = 10**9  # `transformers` writes 1e30 for "no limit".
+
+
+class Model(NamedTuple):
+    """Facts about the model. None stands for unknown, as with a bare config."""
+
+    takes_type_ids: bool | None = None
+    max_length: int | None = None
+    first_position: int | None = None
+    pad_token: str | int | None = None
+    eos_token: str | int | None = None
+    padding_side: str | None = None
+    truncation_side: str | None = None
+
+
+def describe_model(files: dict[str, Spec]) -> Model:
+    config, settings, special = (files.get(name, {}) for name in MODEL_FILES)
+    if not config.keys() & {"model_type", "architectures", "type_vocab_size"}:
+        config = {}  # Plenty of programs have a config.json of their own.
+    if not config and not settings and not special:
+        return Model()
+    first_position = _first_position(config, settings)
+    return Model(
+        takes_type_ids=_takes_type_ids(config, settings) if config or settings else None,
+        max_length=_max_length(config, settings, first_position),
+        first_position=first_position,
+        pad_token=_token("pad_token", config, settings, special),
+        eos_token=_token("eos_token", config, settings, special),
+    )
+
+
+def _takes_type_ids(config: Spec, settings: Spec) -> bool:
+    architectures = config.get("architectures") or []
+    generates = any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in architectures)
+    if config.get("model_type") in _SEGMENTED_MODELS:
+        return True
+    if generates or config.get("is_decoder") or str(config.get("model_type")).startswith("gpt"):
+        return False
+    if config.get("type_vocab_size") is not None:
+        return bool(config["type_vocab_size"] > 1)
+    if settings.get("model_input_names") is not None:
+        return "token_type_ids" in settings["model_input_names"]
+    return not config and str(settings.get("tokenizer_class")).startswith(_SEGMENTED_TOKENIZERS)
+
+
+def _first_position(config: Spec, settings: Spec) -> int:
+    if config:
+        pad_id = config.get("pad_token_id")
+        return (1 if pad_id is None else pad_id) + 1 if config.get("model_type") in _ROBERTA_FAMILY else 0
+    return 2 if str(settings.get("tokenizer_class")).startswith(_ROBERTA_TOKENIZERS) else 0
+
+
+def _max_length(config: Spec, settings: Spec, first_position: int) -> int | None:
+    stated = settings.get("model_max_length")
+    if isinstance(stated, int | float) and 0 < stated < _UNLIMITED:
+        return int(stated)
+    positions = config.get("max_position_embeddings") or config.get("n_positions")
+    return positions - first_position if isinstance(positions, int) and positions > first_position else None
+
+
+def _token(role: str, config: Spec, *tokenizer_files: Spec) -> str | int | None:
+    for file in tokenizer_files:
+        token: Any = file.get(role)
+        if token:
+            return str(token["content"] if isinstance(token, dict) else token)
+    token_id = config.get(f"{role}_id")
+    if isinstance(token_id, list):
+        token_id = next(iter(token_id), None)
+    return token_id if isinstance(token_id, int) else None

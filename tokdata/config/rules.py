@@ -1,0 +1,77 @@
+"""The options that override a config. Each is declared here, once."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, Literal, TypedDict, cast, get_args, get_origin, get_type_hints
+
+from tokdata.notices import excerpt, suggestion
+
+Side = Literal["left", "right"]
+
+
+class Rules(TypedDict, total=False):
+    """Keyword arguments that every door takes. None means that the rule is not given."""
+
+    max_length: int | None
+    """The most ids in a row, special ones included. Turns truncation on."""
+    truncation: bool | Literal["longest_first", "only_first", "only_second", "do_not_truncate", "error"] | None
+    """Which text of a pair gives way. "error" refuses a row that is too long."""
+    truncation_side: Side | None
+    stride: int | None
+    """How many tokens neighbouring windows share."""
+    padding: bool | Literal["longest", "max_length", "do_not_pad"] | None
+    """"max_length" fixes the width. Under any other value a batch is as wide as its longest row."""
+    padding_side: Side | None
+    pad_to_multiple_of: int | None
+    pad_token: str | None
+    eos_token: str | None
+    """The end token, which also pads where there is no pad token."""
+    add_special_tokens: bool | None
+    split_special_tokens: bool | None
+    """Tokenize a special token typed in the text as ordinary characters."""
+    return_token_type_ids: bool | None
+    return_special_tokens_mask: bool | None
+    return_position_ids: bool | None
+    return_offsets_mapping: bool | None
+    return_overflowing_tokens: bool | None
+    """Turn what truncation would cut into further rows, called windows."""
+    on_unknown: Literal["allow", "error"] | None
+    """"error" refuses a row with text that vanishes or becomes the unknown token."""
+    on_missing: Literal["error", "skip", "keep"] | None
+    """What to do with a row whose text or label is None or NaN."""
+
+
+def _allowed(hint: Any) -> list[Any]:
+    """The types and the literal values that a rule's annotation admits."""
+    kinds = [kind for kind in get_args(hint) if kind is not type(None)]
+    return [choice for kind in kinds for choice in (get_args(kind) if get_origin(kind) else [kind])]
+
+
+_ALLOWED = {name: _allowed(hint) for name, hint in get_type_hints(Rules).items()}
+
+
+def check_rules(rules: Mapping[str, Any]) -> Rules:
+    """The rules that were given, once their names and values are known to be right."""
+    checked = {}
+    for name, value in rules.items():
+        if name not in _ALLOWED:
+            raise TypeError(f"Unexpected keyword argument {name!r}.{suggestion(name, _ALLOWED)}")
+        if value is not None:
+            checked[name] = _check_value(name, value)
+    return cast(Rules, checked)
+
+
+def _check_value(name: str, value: object) -> object:
+    allowed = _ALLOWED[name]
+    if int in allowed:
+        least = 0 if name == "stride" else 1
+        if isinstance(value, bool) or not isinstance(value, Integral):
+            raise TypeError(f"{name} must be an integer; got {excerpt(value)}.")
+        if not least <= int(value) < 2**31:
+            raise ValueError(f"{name} must be at least {least} and below 2**31; got {value}.")
+        return int(value)
+    if type(value) in allowed or (isinstance(value, str) and value in allowed):
+        return value
+    words = [{bool: "True, False", str: "a string"}.get(choice, repr(choice)) for choice in allowed]
+    error = ValueError if any(isinstance(choice, str) for choice in allowed) else TypeError
+    raise error(f"{name} takes {', '.join(words)}; got {excerpt(value)}.")

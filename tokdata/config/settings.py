@@ -1,0 +1,149 @@
+"""Settles each value: the argument, else the config, else the model's files, else a default."""
+
+from dataclasses import dataclass
+
+from tokdata.config.library import Library
+from tokdata.config.locate import Config
+from tokdata.config.rules import Rules
+
+_PAD_NAMES = ("<pad>", "[PAD]", "<PAD>", "[pad]", "<|pad|>", "<|padding|>", "<|finetune_right_pad_id|>")
+_END_NAMES = (
+    "</s>", "<|endoftext|>", "<|end_of_text|>", "<eos>", "[EOS]", "<EOS>", "[eos]", "<|eos|>",
+    "<｜end▁of▁sentence｜>", "[SEP]",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Truncation:
+    max_length: int
+    strategy: str
+    """"longest_first", "only_first", "only_second" or "error"."""
+    from_left: bool
+    stride: int
+    windows: bool
+    set_by_file: bool
+
+
+@dataclass(frozen=True)
+class Padding:
+    length: int | None
+    multiple: int
+    on_left: bool
+    id: int
+    type_id: int
+
+    def width(self, longest: int) -> int:
+        width = max(longest, self.length or 0)
+        return width + -width % self.multiple
+
+
+@dataclass(frozen=True)
+class Settings:
+    truncation: Truncation | None
+    padding: Padding
+    add_special_tokens: bool
+    type_ids: tuple[bool, bool]
+    """Whether singles, and whether pairs, get `token_type_ids`."""
+    special_tokens_mask: bool
+    position_ids: bool
+    first_position: int
+    offsets: bool
+    refuse_unknown: bool
+    on_missing: str
+
+
+def settle(config: Config, rules: Rules) -> Settings:
+    padding = _padding(config, rules)
+    return Settings(
+        truncation=_truncation(config, rules),
+        padding=padding,
+        add_special_tokens=rules.get("add_special_tokens") is not False,
+        type_ids=_type_ids(config, rules),
+        special_tokens_mask=bool(rules.get("return_special_tokens_mask")),
+        position_ids=bool(rules.get("return_position_ids", padding.on_left)),
+        first_position=config.model.first_position or 0,
+        offsets=bool(rules.get("return_offsets_mapping")),
+        refuse_unknown=rules.get("on_unknown") == "error",
+        on_missing=rules.get("on_missing") or "error",
+    )
+
+
+def _truncation(config: Config, rules: Rules) -> Truncation | None:
+    saved = config.truncation or {}
+    asked = rules.get("truncation")
+    windows = bool(rules.get("return_overflowing_tokens"))
+    if windows and asked in (False, "do_not_truncate", "error"):
+        raise ValueError(f"return_overflowing_tokens=True needs truncation, but truncation={asked!r}.")
+    if asked in (False, "do_not_truncate") or not (asked or saved or windows or "max_length" in rules):
+        return None
+    max_length = rules.get("max_length", saved.get("max_length", config.model.max_length))
+    if max_length is None:
+        rule = f"truncation={asked!r}" if asked else "return_overflowing_tokens=True"
+        raise ValueError(f"{rule} needs a limit, and the tokenizer has none. Pass max_length=.")
+    side = rules.get("truncation_side") or config.model.truncation_side or saved.get("direction")
+    return Truncation(
+        max_length=max_length,
+        strategy=asked if isinstance(asked, str) else saved.get("strategy", "longest_first"),
+        from_left=side == "left",
+        stride=rules.get("stride", saved.get("stride")) or 0,
+        windows=windows,
+        set_by_file=bool(saved) and "max_length" not in rules,
+    )
+
+
+def _padding(config: Config, rules: Rules) -> Padding:
+    saved = config.padding or {}
+    saved_limit = (config.truncation or {}).get("max_length")
+    length = saved.get("length")
+    asked = rules.get("padding")
+    if asked == "max_length":
+        length = rules.get("max_length") or length or saved_limit or config.model.max_length
+        if length is None:
+            raise ValueError("padding='max_length' needs a width, and the tokenizer has none. Pass max_length=.")
+    elif asked is not None:
+        length = None
+    elif length is not None and length == saved_limit:
+        length = rules.get("max_length", length)
+    saved_multiple = None if asked in (False, "do_not_pad") else saved.get("pad_to_multiple_of")
+    return Padding(
+        length=length,
+        multiple=rules.get("pad_to_multiple_of") or saved_multiple or 1,
+        on_left=(rules.get("padding_side") or config.model.padding_side or saved.get("direction")) == "left",
+        id=_pad_id(config, rules),
+        type_id=saved.get("pad_type_id", 0),
+    )
+
+
+def _pad_id(config: Config, rules: Rules) -> int:
+    library, model = config.library, config.model
+    for role, token in [("pad_token", rules.get("pad_token")), ("eos_token", rules.get("eos_token"))]:
+        if token is not None and library.id_of(token) is None:
+            raise ValueError(f"{role}={token!r} is not in the vocabulary, and tokdata never adds to it.")
+    if config.padding and "pad_token" not in rules:
+        pad_id: int = config.padding["pad_id"]
+        if library.token_of(pad_id) is None:
+            raise ValueError(f"The config's pad id, {pad_id}, is not in the vocabulary. Pass pad_token=.")
+        return pad_id
+    pads = [rules.get("pad_token"), model.pad_token, *_special_names(library, _PAD_NAMES)]
+    ends = [rules.get("eos_token"), model.eos_token, *_special_names(library, _END_NAMES)]
+    for candidate in pads + ends:
+        token_id = library.id_of(candidate) if isinstance(candidate, str) else candidate
+        if token_id is not None and library.token_of(token_id) is not None:
+            return token_id
+    raise ValueError(
+        f"{config.name} has neither a pad token nor an end token. Pass pad_token= with any token of its "
+        "vocabulary: pads are masked by position, so the choice does not affect the model."
+    )
+
+
+def _special_names(library: Library, names: tuple[str, ...]) -> list[str]:
+    """Conventional names, those of special tokens first: a vocabulary may hold "</s>" as plain text."""
+    special = {token.content for token in library.added_tokens if token.special}
+    return sorted(names, key=lambda name: name not in special)
+
+
+def _type_ids(config: Config, rules: Rules) -> tuple[bool, bool]:
+    wanted = rules.get("return_token_type_ids", config.model.takes_type_ids)
+    if wanted is not None:
+        return wanted, wanted
+    return any(step["type"] != "ByteLevel" for step in config.library.processors), True

@@ -1,0 +1,144 @@
+"""The door for training loops."""
+
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, SupportsIndex, Unpack, overload
+
+import numpy as np
+from torch.utils.data import Dataset
+
+from tokdata.batch import Item
+from tokdata.collator import Collator, DatasetCollator
+from tokdata.config.rules import Rules
+from tokdata.encoder import Encoder, TokenizerLike, encoder_of, pipeline_of
+from tokdata.items import Items, Unpadded
+from tokdata.notices import excerpt
+from tokdata.ragged import Array, Examples
+from tokdata.source.select import Selection, select
+from tokdata.source.table import open_table
+
+
+class TokenizingDataset(Dataset[Item]):
+    """A map-style dataset that tokenizes text as it is read.
+
+    Args:
+        source: A list of strings, pairs or dicts; a dict of columns; a pandas frame; an Arrow table;
+            a `datasets.Dataset`; or the path of a CSV file.
+        tokenizer: A config's path, a model folder, a bundled name, a Hub id, a `tokenizers` or
+            `transformers` tokenizer, or an `Encoder`.
+        text: The column to tokenize. By default the one named "text", or the only one that holds text.
+        pair: The column with each row's second text.
+        labels: The column of labels, a list of columns for a matrix, or the labels themselves.
+        classes: The class names, in the order of their ids.
+        keep: Columns to carry through to `batch.extras`.
+        rules: Overrides of the config; see `Rules`.
+
+    >>> from torch.utils.data import DataLoader
+    >>> dataset = TokenizingDataset({"text": ["a b", "ab"], "y": [1, 0]}, "wordlevel", labels="y")
+    >>> batch = next(iter(DataLoader(dataset, batch_size=2, collate_fn=dataset.collate)))
+    >>> batch["input_ids"].tolist(), batch["labels"].tolist()
+    ([[5, 6], [7, 0]], [1, 0])
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        tokenizer: TokenizerLike,
+        *,
+        text: str | None = None,
+        pair: str | None = None,
+        labels: Any = None,
+        classes: Iterable[Any] | None = None,
+        keep: str | Iterable[str] = (),
+        **rules: Unpack[Rules],
+    ) -> None:
+        selection = Selection.of(text, pair, labels, classes, keep)
+        self._pipeline = pipeline = pipeline_of(tokenizer, rules)
+        self._columns = columns = select(open_table(source), selection, pipeline.settings.on_missing)
+        pipeline.layout(pair=columns.second is not None)
+        self._rows = columns.rows
+        # Counting windows takes every row's ids, so they are kept: a long row is not read once per window.
+        self._windows: Examples | None = None
+        if pipeline.settings.truncation and pipeline.settings.truncation.windows:
+            self._windows = pipeline.encode(*columns.texts(columns.rows), columns.rows)
+            self._rows = self._windows.rows
+        self.collate: Collator = DatasetCollator(
+            self.encoder, text=text, pair=pair, keep=selection.keep,
+            labels=columns.label_names, classes=selection.classes if columns.label_names is not None else None,
+        )  # fmt: skip
+        """The collate function to give to `DataLoader` or `Trainer`."""
+
+    @property
+    def encoder(self) -> Encoder:
+        return encoder_of(self._pipeline)
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """The class names in the order of their ids, if the labels have any."""
+        return copy.copy(self._columns.classes)
+
+    @property
+    def rows(self) -> Array:
+        """For each item, the row of the source that it comes from."""
+        rows = self._rows.view()
+        rows.flags.writeable = False
+        return rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Item: ...
+    @overload
+    def __getitem__(self, index: slice | Sequence[int]) -> Items: ...
+    def __getitem__(self, index: Any) -> Item | Items:
+        """One item, or for a slice or a list of indices a list of items, which `collate` takes."""
+        items = np.arange(*index.indices(len(self))) if isinstance(index, slice) else np.asarray(index)
+        return self._read(items[None]).item(0) if items.ndim == 0 else Items(self._read(items))
+
+    def __getitems__(self, indices: Sequence[int]) -> Items:
+        return Items(self._read(np.asarray(indices)))
+
+    def __iter__(self) -> Iterator[Item]:
+        for start in range(0, len(self), 64):
+            yield from self[start : start + 64]
+
+    def _read(self, items: Array) -> Unpadded:
+        if items.dtype.kind != "i" or items.ndim != 1:
+            if items.ndim != 1 or (items.size and items.dtype.kind != "u"):
+                raise TypeError(f"Dataset indices must be integers or slices; got {excerpt(items.tolist())}.")
+            items = items.astype(np.int64)
+        try:
+            rows = self._rows.take(items)
+        except IndexError:
+            outside = items[(items >= len(self)) | (items < -len(self))][0]
+            raise IndexError(f"Index {outside} is out of range for a dataset of {len(self)} items.") from None
+        pipeline, columns = self._pipeline, self._columns
+        examples = self._windows.take(items) if self._windows else pipeline.encode(*columns.texts(rows), rows)
+        return Unpadded(pipeline, columns, examples)
+
+    def split(self, fraction: float, seed: int = 0) -> tuple["TokenizingDataset", "TokenizingDataset"]:
+        """Two datasets: a random `fraction` of the source's rows, and the rest. Windows stay with their row.
+
+        >>> train, valid = TokenizingDataset(["a"] * 10, "wordlevel").split(0.8)
+        >>> len(train), len(valid)
+        (8, 2)
+        """
+        rows = np.unique(self._rows)
+        if not 0 < fraction < 1:
+            raise ValueError(f"fraction is the first dataset's share, between 0 and 1; got {fraction}.")
+        count = round(fraction * len(rows))
+        if count in (0, len(rows)):
+            raise ValueError(f"Splitting {len(rows)} rows at fraction={fraction} would leave one dataset empty.")
+        # RandomState's streams are frozen, so a seed gives the same split under every numpy.
+        chosen = np.isin(self._rows, np.random.RandomState(seed).permutation(rows)[:count])
+        return self._subset(np.flatnonzero(chosen)), self._subset(np.flatnonzero(~chosen))
+
+    def _subset(self, items: Array) -> "TokenizingDataset":
+        subset = copy.copy(self)
+        subset._rows = self._rows[items]
+        subset._windows = self._windows and self._windows.take(items)
+        return subset
+
+    def __repr__(self) -> str:
+        return f"<TokenizingDataset of {len(self):,} items, {self.encoder!r}>"

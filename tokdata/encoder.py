@@ -1,0 +1,94 @@
+"""The door for text in hand."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack, overload
+
+import torch
+
+from tokdata.batch import SOURCE_ROW, Batch
+from tokdata.config.rules import Rules
+from tokdata.layout.pad import IGNORED
+from tokdata.pipeline import Pipeline
+from tokdata.ragged import Array
+from tokdata.source.select import Selection, select
+from tokdata.source.table import table_of_texts
+
+TokenizerLike = str | os.PathLike[str] | object
+"""A config's path, a model folder, a bundled name, a Hub id, a tokenizer object or an `Encoder`."""
+
+
+class Encoder:
+    """A loaded tokenizer with its rules. It never changes, so threads and datasets can share one.
+
+    >>> encoder = Encoder("smiles", padding="longest")
+    >>> encoder(["CCO", "C"])["input_ids"].tolist()
+    [[2, 22, 22, 27, 3], [2, 22, 3, 0, 0]]
+    """
+
+    __slots__ = ("_pipeline",)
+
+    def __init__(self, tokenizer: TokenizerLike, **rules: Unpack[Rules]) -> None:
+        self._pipeline = pipeline_of(tokenizer, rules)
+
+    def __call__(self, texts: str | Sequence[Any], pairs: str | Sequence[Any] | None = None) -> Batch:
+        """One batch, from a string, strings or pairs of strings. `pairs` holds each text's second text."""
+        pipeline = self._pipeline
+        columns = select(table_of_texts(texts, pairs), Selection(), pipeline.settings.on_missing)
+        examples = pipeline.encode(*columns.texts(columns.rows), columns.rows)
+        return Batch(pipeline.pad(examples), {SOURCE_ROW: torch.from_numpy(examples.rows)})
+
+    @overload
+    def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = True) -> str: ...
+    @overload
+    def decode(self, ids: Sequence[Sequence[int]], *, skip_special_tokens: bool = True) -> list[str]: ...
+    @overload
+    def decode(self, ids: torch.Tensor | Array, *, skip_special_tokens: bool = True) -> Any: ...
+    def decode(self, ids: Any, *, skip_special_tokens: bool = True) -> str | list[str]:
+        """A string for one row of ids, and a list of strings for a matrix. Labels of -100 are skipped."""
+        values = _plain(ids)
+        values = [_plain(value) for value in values] if isinstance(values, list) else [values]
+        is_matrix = getattr(ids, "ndim", 0) == 2 or any(isinstance(value, list) for value in values[:1])
+        try:
+            rows = [[token for token in row if token != IGNORED] for row in (values if is_matrix else [values])]
+            texts = self._pipeline.config.library.decode(rows, skip_special_tokens)
+        except (TypeError, OverflowError):
+            raise ValueError("decode takes a row or a matrix of token ids: integers from 0 up, or -100.") from None
+        return texts if is_matrix else texts[0]
+
+    def token(self, token_id: int) -> str | None:
+        """An id's entry in the vocabulary, as the config spells it."""
+        return self._pipeline.config.library.token_of(int(token_id))
+
+    @property
+    def vocab_size(self) -> int:
+        """The number of tokens, added ones included."""
+        return self._pipeline.config.library.size(with_added_tokens=True)
+
+    @property
+    def pad_id(self) -> int:
+        return self._pipeline.settings.padding.id
+
+    def __repr__(self) -> str:
+        pipeline = self._pipeline
+        rules = "".join(f", {name}={value!r}" for name, value in pipeline.rules.items())
+        path = "library (offsets)" if pipeline.settings.offsets else pipeline.engine.path
+        return f"<Encoder {pipeline.config.name!r}{rules}, path: {path}>"
+
+
+def _plain(values: Any) -> Any:
+    return (
+        values.tolist() if hasattr(values, "tolist") else list(values) if isinstance(values, tuple | range) else values
+    )
+
+
+def pipeline_of(tokenizer: TokenizerLike, rules: Mapping[str, Any]) -> Pipeline:
+    if isinstance(tokenizer, Encoder):
+        return tokenizer._pipeline.with_rules(rules)
+    return Pipeline.load(tokenizer, rules)
+
+
+def encoder_of(pipeline: Pipeline) -> Encoder:
+    encoder = object.__new__(Encoder)
+    encoder._pipeline = pipeline
+    return encoder

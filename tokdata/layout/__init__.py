@@ -1,0 +1,1 @@
+"""The last stage: from ragged ids to truncated, templated and padded tensors."""

@@ -1,0 +1,56 @@
+"""Wording for errors, and the warnings that are given once."""
+
+import mmap
+import reprlib
+import warnings
+from collections.abc import Iterable
+from difflib import get_close_matches
+from enum import IntEnum
+from typing import Any
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 60
+
+
+def excerpt(value: object) -> str:
+    """A short form of a user's value, with control characters escaped."""
+    return _brief.repr(value)
+
+
+def listing(names: Iterable[object], most: int = 30) -> str:
+    shown = [excerpt(name) for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    close = get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+class TokdataWarning(UserWarning):
+    """Text is being lost, or a row is too long for the model."""
+
+
+class Notice(IntEnum):
+    VANISHED = 0
+    CUT = 1
+    TOO_LONG = 2
+
+
+class Notices:
+    """Remembers which warnings an encoder has given, in memory that forked workers share."""
+
+    def __init__(self, given: bytes = bytes(len(Notice))) -> None:
+        self._given = mmap.mmap(-1, len(given))
+        self._given[:] = given
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Notices, (self._given[:],)
+
+    def due(self, notice: Notice) -> bool:
+        return not self._given[notice]
+
+    def give(self, notice: Notice, message: str) -> None:
+        warnings.warn(message, TokdataWarning, stacklevel=2)
+        # Marked afterwards: where warnings are errors, every offending batch must raise.
+        self._given[notice] = 1

@@ -1,0 +1,81 @@
+"""The currency between stages: many rows in one flat array."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def bounds_of(lengths: Array) -> Array:
+    """The (start, end) of rows that lie back to back."""
+    bounds = np.empty((len(lengths), 2), np.int64)
+    bounds[:, 1] = lengths.cumsum()
+    bounds[:, 0] = bounds[:, 1] - lengths
+    return bounds
+
+
+def lengths_of(bounds: Array) -> Array:
+    lengths: Array = bounds[:, 1] - bounds[:, 0]
+    return lengths
+
+
+class Texts(NamedTuple):
+    """Rows of valid UTF-8: row `i` is `data[bounds[i, 0]:bounds[i, 1]]`."""
+
+    data: Array
+    bounds: Array
+
+    @classmethod
+    def of_bytes(cls, rows: Sequence[bytes]) -> "Texts":
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        return cls(np.frombuffer(b"".join(rows), np.uint8), bounds_of(lengths))
+
+    @classmethod
+    def of(cls, strings: Sequence[str]) -> "Texts":
+        return cls.of_bytes(list(map(str.encode, strings)))
+
+    def take(self, rows: Array) -> "Texts":
+        return Texts(self.data, self.bounds.take(rows, axis=0))
+
+    def strings(self) -> list[str]:
+        data = self.data.data
+        return [str(data[start:end], "utf-8") for start, end in self.bounds.tolist()]
+
+    def string(self, row: int) -> str:
+        return Texts(self.data, self.bounds[row : row + 1]).strings()[0]
+
+
+class Tokens(NamedTuple):
+    """Rows of int32 ids. Choosing, cutting or windowing rows changes only their `bounds`."""
+
+    ids: Array
+    bounds: Array
+    vanished: Array | None = None
+    """For each row, whether the model dropped characters. None where no row is affected."""
+    offsets: Array | None = None
+    """For each id, its (start, end) in code points: in general, then as the first of a window."""
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[int]]) -> "Tokens":
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        return cls(np.fromiter(chain.from_iterable(rows), np.int32, lengths.sum()), bounds_of(lengths))
+
+    def within(self, bounds: Array) -> "Tokens":
+        return Tokens(self.ids, bounds, None, self.offsets)
+
+
+class Examples(NamedTuple):
+    """What each row of a batch keeps of its text or pair, and the source row that it came from."""
+
+    first: Tokens
+    second: Tokens | None
+    rows: Array
+
+    def take(self, items: Array) -> "Examples":
+        first = self.first.within(self.first.bounds.take(items, axis=0))
+        second = self.second and self.second.within(self.second.bounds.take(items, axis=0))
+        return Examples(first, second, self.rows.take(items))

@@ -1,0 +1,179 @@
+"""Label columns as one array: int64 for classes, float32 for numbers and for matrices."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokdata.layout.pad import IGNORED
+from tokdata.notices import excerpt, listing
+from tokdata.ragged import Array
+from tokdata.source.table import Column, Table, as_column, decoded, is_missing, is_string_type
+
+
+class Labels(NamedTuple):
+    values: Array
+    """With NaN, or -100 for a class, where one is missing."""
+    missing: Array
+    classes: list[Any] | None = None
+
+
+def label_names(table: Table, labels: Any) -> list[Any]:
+    """The columns that `labels=` names: none if it holds the labels themselves."""
+    if isinstance(labels, str | int):
+        return [table.find(labels, "labels")]
+    is_list = isinstance(labels, list | tuple) or type(labels).__name__ == "Index"
+    if is_list and not table.unnamed and all(isinstance(name, str) for name in labels):
+        return [table.find(name, "labels") for name in labels]
+    return []
+
+
+def read_labels(table: Table, labels: Any, classes: Sequence[Any] | None) -> Labels:
+    names = label_names(table, labels)
+    if not names:
+        column = as_column(labels, "labels")
+        return _read_numbers(column, "") if classes is None else _read_classes(column, "", classes, None)
+    if not isinstance(labels, str | int):
+        if classes is not None:
+            raise ValueError("classes= numbers one column. Give labels= that column's name, not a list.")
+        return _read_matrix([(table.values(name), table.where(name)) for name in names])
+
+    (name,) = names
+    declared = table.classes(name)
+    classes = declared if classes is None else classes
+    if classes is None:
+        return _read_numbers(table.values(name), table.where(name))
+    # In a file without types, a class such as "none" or "true" must not be parsed as a gap or a boolean.
+    as_typed = table.text(name)
+    spelt = not isinstance(as_typed, list) and any(isinstance(c, str) and not _is_number(c) for c in classes)
+    spelt = spelt and not set(classes).isdisjoint(as_typed.unique().to_pylist())
+    return _read_classes(as_typed if spelt else table.values(name), table.where(name), classes, declared)
+
+
+def _read_numbers(column: Column, where: str, *, in_matrix: bool = False) -> Labels:
+    array = _as_arrow(column, where)
+    kind = array.type
+    if is_string_type(kind):
+        raise _needs_classes(array, where, in_matrix)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        return _read_lists(array, where)
+    if (pa.types.is_integer(kind) or pa.types.is_boolean(kind)) and not in_matrix:
+        values = array.cast(pa.int64()).fill_null(IGNORED).to_numpy()
+        return Labels(values, array.is_null().to_numpy(zero_copy_only=False))
+    numeric = (
+        pa.types.is_integer,
+        pa.types.is_boolean,
+        pa.types.is_floating,
+        pa.types.is_decimal,
+        pa.types.is_null,
+    )
+    if not any(test(kind) for test in numeric):
+        raise TypeError(f"The labels{where} are of type {kind}. Labels are numbers, booleans or class names.")
+    values = array.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
+    for row in np.flatnonzero(np.isinf(values))[:1]:
+        raise ValueError(f"The label of row {row}{where} is {array[row]}, which is not a finite float32.")
+    return Labels(values, np.isnan(values))
+
+
+def _read_matrix(columns: Sequence[tuple[Column, str]]) -> Labels:
+    parts = [_read_numbers(column, where, in_matrix=True) for column, where in columns]
+    return Labels(np.column_stack([part.values for part in parts]), np.any([p.missing for p in parts], axis=0))
+
+
+def _read_classes(column: Column, where: str, classes: Sequence[Any], declared: Sequence[str] | None) -> Labels:
+    """Number labels by their place in `classes`. `declared` are the names behind a ClassLabel's integers."""
+    encoded = _as_arrow(column, where).dictionary_encode()
+    numbers = {_spelling(name): number for number, name in enumerate(classes)}
+    numbers |= {name: number for number, name in enumerate(classes) if isinstance(name, str)}
+    # Integers are ids already, unless they could be the names themselves.
+    ids_allowed = not any(spelling.lstrip("-").isdigit() for spelling in numbers)
+
+    def number_of(place: int, label: Any) -> int:
+        if declared is not None:
+            label = declared[label] if 0 <= label < len(declared) else None  # `datasets` writes -1 for none.
+        if is_missing(label):
+            return IGNORED
+        for spelling in (label, _spelling(label)):
+            if spelling in numbers:
+                return numbers[spelling]
+        if ids_allowed and not isinstance(label, str) and label in range(len(classes)):
+            return int(label)
+        if label == "":
+            return IGNORED
+        raise ValueError(
+            f"The label of row {pc.index(encoded.indices, place)}{where} is {excerpt(label)}, which is not "
+            f"one of classes=: {listing(classes)}."
+        )
+
+    known = [number_of(place, label) for place, label in enumerate(encoded.dictionary.to_pylist())]
+    values = np.array([*known, IGNORED], np.int64)[encoded.indices.fill_null(len(known)).to_numpy()]
+    return Labels(values, values == IGNORED, list(classes))
+
+
+def _spelling(label: object) -> str:
+    """One spelling for 1, 1.0 and "1", since a file and its reader decide which of them a label is."""
+    if isinstance(label, float | np.floating) and float(label).is_integer():
+        return str(int(label))
+    return str(label).strip()
+
+
+def _as_arrow(column: Column, where: str) -> pa.Array:
+    if not isinstance(column, list):
+        return decoded(column).combine_chunks()
+    values = [None if is_missing(v) else v.tolist() if hasattr(v, "tolist") else v for v in column]
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError) as error:
+        present = [(row, value) for row, value in enumerate(values) if value is not None]
+        if all(isinstance(value, bool | int) for _, value in present) and isinstance(error, pa.ArrowException):
+            return pa.array([value if value is None else int(value) for value in values])
+        first = present[0][1]
+        row, value = next((pair for pair in present if type(pair[1]) is not type(first)), present[0])
+        raise TypeError(
+            f"The label of row {row}{where} is {excerpt(value)}, and the first is {excerpt(first)}. "
+            "Labels must be all numbers or all class names."
+        ) from None
+
+
+def _read_lists(array: pa.Array, where: str) -> Labels:
+    lengths = pc.list_value_length(array).fill_null(-1).to_numpy()
+    present = lengths >= 0
+    width = lengths[present][0] if present.any() else 0
+    for row in np.flatnonzero(present & (lengths != width))[:1]:
+        raise ValueError(
+            f"Row {row}{where} has {lengths[row]} labels, and the first has {width}. A list of labels is a row "
+            "of a matrix, such as a multi-hot vector, so all must be equally long."
+        )
+    values = np.full((len(array), width), np.nan, np.float32)
+    flat = _read_numbers(pa.chunked_array([array.flatten()]), where, in_matrix=True).values
+    values[present] = flat.reshape(present.sum(), width)
+    return Labels(values, ~present | np.isnan(values).any(axis=1))
+
+
+def _needs_classes(array: pa.Array, where: str, in_matrix: bool) -> ValueError:
+    names = sorted(name for name in pc.unique(array).to_pylist() if name)
+    words = [name for name in names if not _is_number(name)]
+    if words and (in_matrix or len(words) < len(names) / 2):
+        return ValueError(
+            f"The label of row {pc.index(array, words[0])}{where} is {excerpt(words[0])}, not a number. "
+            + (
+                "A matrix of labels holds numbers only."
+                if in_matrix
+                else "Mend it, or pass classes= if these are names."
+            )
+        )
+    if len(names) > 300 or sum(map(len, names)) > 10_000:
+        advice = f"It has {len(names)} different values, such as {listing(names[:3])}: pass classes=sorted(set(...))."
+    else:
+        advice = f"Check that this list is complete, and pass it for every split:\n    classes={names!r}"
+    return ValueError(f"The labels{where} are strings, so they need classes= to be numbered alike everywhere. {advice}")
+
+
+def _is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,161 @@
+"""Every kind of source as named columns, each read only when it is asked for."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tokdata.notices import excerpt, listing, suggestion
+
+Column = Any
+"""A list of Python values, or a `pyarrow.ChunkedArray`."""
+TEXT, PAIR = "text", "pair"
+
+
+class Table:
+    def __init__(self, names: Iterable[Any], read: Callable[[Any], Column], *, unnamed: bool = False) -> None:
+        self.names = list(names)
+        self.unnamed = unnamed
+        """Whether the source is bare strings or pairs, which go by the names TEXT and PAIR."""
+        self._read = read
+
+    def values(self, name: Any) -> Column:
+        return self._read(name)
+
+    def text(self, name: Any) -> Column:
+        """The column as it was typed, for a source that has no types of its own."""
+        return self._read(name)
+
+    def classes(self, name: Any) -> list[str] | None:
+        """The class names that the source itself declares for a column."""
+        return None
+
+    def matches(self, wanted: Any) -> list[Any]:
+        """The columns of that name; failing any, those that differ only in case or outer spaces."""
+        loosely = str(wanted).strip().casefold()
+        exact = [name for name in self.names if name == wanted]
+        return exact or [name for name in self.names if str(name).strip().casefold() == loosely]
+
+    def find(self, wanted: Any, argument: str) -> Any:
+        matches = self.matches(wanted)
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise ValueError(f"{argument}={excerpt(wanted)} matches several columns: {listing(matches)}.")
+        raise ValueError(
+            f"{argument}={excerpt(wanted)} is not a column of the source. {self.describe()}"
+            + suggestion(str(wanted), map(str, self.names))
+        )
+
+    def where(self, name: Any) -> str:
+        """A column, as words to follow "Row 3" in a message."""
+        if self.unnamed:
+            return " of pairs" if name == PAIR else ""
+        return f" in column {excerpt(name)}"
+
+    def describe(self) -> str:
+        if self.unnamed:
+            return "The source is bare text, with no columns."
+        return f"Its columns are {listing(self.names)}."
+
+
+class _DatasetTable(Table):
+    def __init__(self, dataset: Any) -> None:
+        # Slicing follows the index that shuffle, select and filter leave; `dataset.data` does not.
+        plain = dataset.with_format("arrow")
+        super().__init__(dataset.column_names, lambda name: plain.select_columns(name)[:].column(name))
+        self._features = dataset.features
+
+    def classes(self, name: Any) -> list[str] | None:
+        names: list[str] | None = getattr(self._features[name], "names", None)
+        return names
+
+
+def _is(value: object, module: str, name: str) -> bool:
+    """An isinstance check that imports nothing: the value cannot exist unless its library is loaded."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def as_column(values: Any, what: str) -> Column:
+    if isinstance(values, list):
+        return values
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return pa.chunked_array([values]) if isinstance(values, pa.Array) else values
+    if _is(values, "pandas", "Series") and values.dtype != object:
+        return as_column(pa.array(values, from_pandas=True), what)
+    if isinstance(values, str | bytes | Mapping | set | frozenset) or not isinstance(values, Iterable):
+        raise TypeError(f"{what} must be a sequence with a value for each row; got {type(values).__name__}.")
+    if isinstance(values, np.ndarray) or _is(values, "torch", "Tensor"):
+        return values.tolist()  # type: ignore[attr-defined]
+    return list(values)
+
+
+def open_table(source: Any) -> Table:
+    if isinstance(source, str | os.PathLike):
+        from tokdata.source.csv_file import CsvTable
+
+        return CsvTable(source)
+    if _is(source, "datasets", "Dataset"):
+        return _DatasetTable(source)
+    if _is(source, "datasets", "DatasetDict") or _is(source, "datasets", "IterableDatasetDict"):
+        raise TypeError(f"The source holds the splits {listing(source)}. Pass one, such as source['train'].")
+    if _is(source, "datasets", "IterableDataset"):
+        raise TypeError("A map-style dataset needs rows by number. Load the source without streaming=True.")
+    if isinstance(source, pa.Table | pa.RecordBatch):
+        return Table(source.column_names, lambda name: as_column(source.column(name), "A column"))
+    if _is(source, "pandas", "DataFrame"):
+        return Table(source.columns, lambda name: as_column(source[name], "A column"))
+    if isinstance(source, Mapping):
+        return Table(source, lambda name: as_column(source[name], f"The column {excerpt(name)}"))
+    return _table_of_rows(as_column(source, "The source"))
+
+
+def table_of_texts(texts: Any, pairs: Any) -> Table:
+    first = [texts] if isinstance(texts, str) else as_column(texts, "texts")
+    if pairs is None:
+        return _table_of_rows(first)
+    second = [pairs] if isinstance(pairs, str) else as_column(pairs, "pairs")
+    return _unnamed(first, second)
+
+
+def _unnamed(*columns: Column) -> Table:
+    named = dict(zip((TEXT, PAIR), columns, strict=False))
+    return Table(named, named.__getitem__, unnamed=True)
+
+
+def _table_of_rows(rows: Column) -> Table:
+    if not isinstance(rows, list):
+        return _unnamed(rows)
+    sample = next((row for row in rows if row is not None), None)
+    if isinstance(sample, Mapping):
+        _check_rows(rows, lambda row: isinstance(row, Mapping), "a dict")
+        names = dict.fromkeys(name for row in rows for name in row or ())
+        return Table(names, lambda name: [row.get(name) if row else None for row in rows])
+    if isinstance(sample, tuple | list):
+        _check_rows(rows, lambda row: isinstance(row, tuple | list) and len(row) == 2, "a pair of texts")
+        return _unnamed(*([row and row[side] for row in rows] for side in (0, 1)))
+    return _unnamed(rows)
+
+
+def _check_rows(rows: Sequence[Any], fits: Callable[[Any], bool], kind: str) -> None:
+    for number, row in enumerate(rows):
+        if row is not None and not fits(row):
+            raise TypeError(f"Row {number} is {excerpt(row)}, where {kind} was expected. Rows must be alike.")
+
+
+def is_missing(value: object) -> bool:
+    if isinstance(value, float | np.floating):
+        return bool(value != value)
+    return value is None or value is getattr(sys.modules.get("pandas"), "NA", None)
+
+
+def decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A categorical column as its values."""
+    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+
+
+def is_string_type(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))

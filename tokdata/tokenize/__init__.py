@@ -1,0 +1,1 @@
+"""The second stage: from text to ragged ids."""

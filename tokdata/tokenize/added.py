@@ -1,0 +1,85 @@
+"""Finds added tokens as the library does: leftmost first, then longest, then by the token's flags."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tokdata.config.library import AddedToken
+from tokdata.jit import char_at, char_before, inlined, kernel, unsigned
+from tokdata.ragged import Array, Texts
+from tokdata.tokenize.chars import JOINED, REMOVED, split_kinds
+from tokdata.tokenize.pieces import TOKEN, NoFastPath, Pieces, put, span_at
+from tokdata.tokenize.trie import ROOT, ROOT_HASH, build_trie, longest_match
+
+_ID, _AS_TEXT, _SINGLE_WORD, _LSTRIP, _RSTRIP = range(5)
+_NO_KINDS = np.empty(0, np.uint8)
+
+
+@inlined
+def _kind_before(data: Array, kinds: Array, at: int) -> int:
+    return int(kinds[char_at(data, char_before(data, at))[0]])
+
+
+@inlined
+def _next_opener(data: Array, openers: Array, at: int, end: int) -> int:
+    while at < end and not openers[data[unsigned(at)], data[unsigned(at + 1)]]:
+        at += 1
+    return at
+
+
+@kernel
+def _find(data: Array, spans: Array, openers: Array, trie: Array, tokens: Array, kinds: Array, out: Array) -> int:
+    count = 0
+    for index in range(len(spans)):
+        first, end = span_at(spans, index)
+        if first < 0:
+            count = put(out, count, first, end)
+            continue
+        done = at = first
+        while at < end:
+            start = _next_opener(data, openers, at, end)
+            token, stop = longest_match(trie, ROOT, ROOT_HASH, data, start, end)
+            at = max(stop, start + 1)
+            if token < 0 or tokens[token, _AS_TEXT]:
+                continue
+            if tokens[token, _SINGLE_WORD] and (
+                (start > first and _kind_before(data, kinds, start) == JOINED)
+                or (stop < end and kinds[char_at(data, stop)[0]] == JOINED)
+            ):
+                continue
+            while tokens[token, _LSTRIP] and start > done and _kind_before(data, kinds, start) == REMOVED:
+                start = char_before(data, start)
+            while tokens[token, _RSTRIP] and stop < end and kinds[char_at(data, stop)[0]] == REMOVED:
+                stop += char_at(data, stop)[1]
+            if done < start:
+                count = put(out, count, done, start)
+            count = put(out, count, TOKEN, tokens[token, _ID])
+            done = stop
+        if done < end:
+            count = put(out, count, done, end)
+    return count
+
+
+class FindAddedTokens:
+    def __init__(self, tokens: Sequence[AddedToken], patterns: Sequence[str], split_special_tokens: bool) -> None:
+        if "" in patterns or len(set(patterns)) < len(patterns):
+            raise NoFastPath("added tokens that normalize to nothing, or to the same text")
+        if any(token.rstrip for token in tokens) and any(pattern[0].isspace() for pattern in patterns):
+            raise NoFastPath("an added token that strips the spaces which begin another")
+        self._trie = build_trie(Texts.of(patterns), np.arange(len(patterns)))
+        self._tokens = np.array(
+            [(t.id, t.special and split_special_tokens, t.single_word, t.lstrip, t.rstrip) for t in tokens],
+            np.int64,
+        )
+        # Which two bytes can begin a token: one look-up rules out nearly every position.
+        self._openers = np.zeros((256, 256), np.bool_)
+        for pattern in patterns:
+            self._openers[tuple(pattern.encode()[:2])] = True
+        # Word characters and spaces mean the same to added tokens as to the Whitespace splitter.
+        self._kinds = split_kinds({"type": "Whitespace"}) if self._tokens[:, _SINGLE_WORD:].any() else None
+
+    def __call__(self, pieces: Pieces) -> Pieces:
+        kinds = self._kinds.covering(pieces) if self._kinds else _NO_KINDS
+        out = pieces.room_for_spans()
+        count = _find(pieces.data, pieces.spans, self._openers, self._trie, self._tokens, kinds, out)
+        return pieces.cut_into(out[:count])

@@ -1,0 +1,65 @@
+"""Facts about characters, learned by asking the library, so that they hold for its version of Unicode."""
+
+import json
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from tokdata.config.library import Spec, splitter
+from tokdata.ragged import Array
+from tokdata.tokenize.pieces import PAGE_BITS, Pieces
+
+REMOVED, JOINED, APART = 0, 1, 2
+"""What a splitter does with a character that stands between two letters."""
+
+
+class CharTable:
+    """A value for each code point. Pages above U+FFFF are learned when text first uses them."""
+
+    def __init__(self, learn: Callable[[Array], Array]) -> None:
+        self._learn = learn
+        self._pages: set[int] = set()
+        codes = np.r_[0:0xD800, 0xE000:0x10000]
+        common = learn(codes)
+        self._values = np.zeros((0x110000, *common.shape[1:]), common.dtype)
+        self._values[codes] = common
+
+    def covering(self, pieces: Pieces) -> Array:
+        if pieces.rare_pages:
+            for page in pieces.rare_pages - self._pages:
+                codes = np.arange(page << PAGE_BITS, page + 1 << PAGE_BITS)
+                self._values[codes] = self._learn(codes)
+                self._pages.add(page)
+        return self._values
+
+
+def text_of(codes: Array) -> str:
+    return codes.astype("<u4").tobytes().decode("utf-32-le")
+
+
+def _word_numbers(spec: Spec, text: str) -> Array:
+    """For each character, which word the splitter puts it in, counting from 1; 0 where it is removed."""
+    edges = np.array([place for _, place in splitter(spec)(text)], np.int64).reshape(-1, 2)
+    numbers = np.arange(1, len(edges) + 1)
+    steps = np.zeros(len(text) + 1, np.int64)
+    steps[edges[:, 0]] += numbers
+    steps[edges[:, 1]] -= numbers
+    return steps.cumsum()[:-1]
+
+
+def split_kinds(spec: Spec) -> CharTable:
+    """REMOVED, JOINED or APART for each character, under a splitter that keeps "a" and "a" together."""
+    return _split_kinds(json.dumps(spec))
+
+
+@cache
+def _split_kinds(spec: str) -> CharTable:
+    def learn(codes: Array) -> Array:
+        between_letters = np.full(2 * len(codes) + 1, ord("a"))
+        between_letters[1::2] = codes
+        words = _word_numbers(json.loads(spec), text_of(between_letters))
+        own, before = words[1::2], words[:-1:2]
+        return np.select([own == 0, own == before], [REMOVED, JOINED], APART).astype(np.uint8)
+
+    return CharTable(learn)

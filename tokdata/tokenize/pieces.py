@@ -1,0 +1,101 @@
+"""What the steps of the fast path hand to each other: text, cut into pieces."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tokdata.jit import copy, inlined, kernel, signed
+from tokdata.ragged import Array, Texts
+
+ROW_END, TOKEN = -1, -2
+"""In place of a piece's start: a row ends here, or this is an added token with the piece's end as its id."""
+SLACK = 16
+"""Spare bytes after the text, so that kernels can read and write whole words at its end."""
+PAGE_BITS = 12
+_NO_PAGES: frozenset[int] = frozenset()
+
+
+class NoFastPath(Exception):
+    """Something is not on the allow-list, so whole rows go to the library. The message says what."""
+
+
+class Pieces(NamedTuple):
+    data: Array
+    """UTF-8, followed by `SLACK` bytes of anything."""
+    spans: Array
+    """For each piece its (start, end) as int32, never empty; or a marker."""
+    rare_pages: frozenset[int]
+    """The pages of code points above U+FFFF that occur in `data`."""
+
+    @classmethod
+    def of(cls, data: Array, size: int, spans: Array) -> "Pieces":
+        data = data[: size + SLACK]
+        if _largest(data, size) < 0xF0:
+            return cls(data, spans, _NO_PAGES)
+        leads = np.flatnonzero(data[:size] >= 0xF0)
+        pages = (data[leads].astype(np.int64) & 0x07) << 6 | data[leads + 1] & 0x3F
+        return cls(data, spans, frozenset(np.unique(pages).tolist()))
+
+    def room_for_spans(self) -> Array:
+        """Enough for a piece a byte. Only what gets written is ever backed by memory."""
+        return np.empty((len(self.data) + len(self.spans), 2), np.int32)
+
+    def cut_into(self, spans: Array) -> "Pieces":
+        return Pieces(self.data, spans, self.rare_pages)
+
+
+Step = Callable[[Pieces], Pieces]
+
+
+def room_for_text(size: int) -> Array:
+    if size + SLACK >= 2**31:
+        raise NoFastPath("a row is too long")
+    return np.empty(size + SLACK, np.uint8)
+
+
+@inlined
+def span_at(spans: Array, index: int) -> tuple[int, int]:
+    return signed(spans[index, 0]), signed(spans[index, 1])
+
+
+@inlined
+def put(spans: Array, count: int, start: int, end: int) -> int:
+    spans[count, 0] = start
+    spans[count, 1] = end
+    return count + 1
+
+
+@kernel
+def _largest(data: Array, size: int) -> int:
+    largest = np.uint8(0)
+    for at in range(size):
+        largest = max(largest, data[at])
+    return int(largest)
+
+
+@kernel
+def byte_count(bounds: Array) -> int:
+    total = 0
+    for row in range(len(bounds)):
+        total += bounds[row, 1] - bounds[row, 0]
+    return total
+
+
+@kernel
+def _gather(source: Array, bounds: Array, data: Array, spans: Array) -> int:
+    count = at = 0
+    for row in range(len(bounds)):
+        end = copy(source, bounds[row, 0], bounds[row, 1] - bounds[row, 0], data, at)
+        if end > at:
+            count = put(spans, count, at, end)
+        count = put(spans, count, ROW_END, 0)
+        at = end
+    return count
+
+
+def gather(texts: Texts, size: int) -> Pieces:
+    """Rows of `size` bytes in all, side by side, each as one piece."""
+    data = room_for_text(size)
+    spans = np.empty((2 * len(texts.bounds), 2), np.int32)
+    return Pieces.of(data, size, spans[: _gather(texts.data, texts.bounds, data, spans)])

@@ -1,0 +1,43 @@
+"""Pre-tokenizers that decide by each character's class alone."""
+
+from tokdata.config.library import Spec
+from tokdata.jit import char_at, kernel, unsigned
+from tokdata.ragged import Array
+from tokdata.tokenize.chars import APART, REMOVED, split_kinds
+from tokdata.tokenize.pieces import Pieces, put, span_at
+
+
+@kernel
+def _split(data: Array, spans: Array, kinds: Array, alone: int, out: Array) -> int:
+    """A piece ends where the kind changes, and around each character of the kind `alone`."""
+    count = 0
+    for index in range(len(spans)):
+        start, end = span_at(spans, index)
+        if start < 0:
+            count = put(out, count, start, end)
+            continue
+        at, previous = start, REMOVED
+        # Words end unpredictably, so every step writes a piece and only some keep it: no branch.
+        while at < end:
+            code, size = char_at(data, at)
+            kind = kinds[unsigned(code)]
+            cut = (kind != previous) | (kind == alone)
+            put(out, unsigned(count), start, at)
+            count += cut & (previous != REMOVED)
+            start = at if cut else start
+            previous = kind
+            at += size
+        if previous != REMOVED:
+            count = put(out, count, start, end)
+    return count
+
+
+class SplitByClass:
+    def __init__(self, spec: Spec, *, isolates: bool) -> None:
+        self._kinds = split_kinds(spec)
+        self._alone = APART if isolates else -1
+
+    def __call__(self, pieces: Pieces) -> Pieces:
+        out = pieces.room_for_spans()
+        count = _split(pieces.data, pieces.spans, self._kinds.covering(pieces), self._alone, out)
+        return pieces.cut_into(out[:count])

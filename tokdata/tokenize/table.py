@@ -1,0 +1,233 @@
+"""The piece table: the model is asked once about each distinct piece, and the answer is kept.
+
+A slot is 32 bytes: two words of key, then a count and up to three ids. A piece of up to 15 bytes is its
+own key. A longer piece, or a longer list of ids, lies in a pool, and hits compare every byte.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tokdata.jit import copy, inlined, kernel, load_word, signed, unsigned
+from tokdata.ragged import Array, Tokens
+from tokdata.tokenize.pieces import ROW_END, SLACK, TOKEN, Pieces, put, span_at
+
+WordModel = Callable[[Array, Array], tuple[Array, Array, Array]]
+"""From text and the spans of words to their ids, each word's count of ids, and whether it lost characters.
+A word has no more ids than bytes."""
+
+MAX_BYTES = 64 << 20
+"""One table's cap, half for slots and half for pools. An encoder keeps at most two tables."""
+_SLOT_BYTES, _FIRST_SLOTS, _PIECES_AT_ONCE = 32, 1 << 15, 1 << 13
+_COUNT, _FIRST_ID, _INLINE_IDS = 4, 5, 3
+_VANISHED = 1 << 30
+_LONG = np.uint64(0xFF << 56)
+_MASKS = np.array([(1 << 8 * min(max(size - 8, 0), 8)) - 1 for size in range(24)], np.uint64)
+
+
+@inlined
+def _mix(low: Any, high: Any) -> Any:
+    mixed = low * unsigned(0x9E3779B97F4A7C15) + high * unsigned(0xC2B2AE3D27D4EB4F)
+    return (mixed ^ mixed >> unsigned(32)) * unsigned(0xD6E8FEB86659FD93)
+
+
+@inlined
+def _home(slots: Array, low: Any, high: Any) -> int:
+    return signed(_mix(unsigned(0) if high >= _LONG else low, high) >> unsigned(36)) & len(slots) - 1
+
+
+@inlined
+def _find_short(data: Array, start: int, size: int, slots: Array) -> tuple[int, bool]:
+    low = load_word(data, start) & _MASKS[unsigned(size + 8)]
+    high = load_word(data, start + 8) & _MASKS[unsigned(size)] | unsigned(size) << unsigned(56)
+    slot = _home(slots, low, high)
+    while slots[unsigned(slot), 0] ^ low | slots[unsigned(slot), 1] ^ high:
+        if slots[unsigned(slot), 1] == 0:
+            slots[slot, 0], slots[slot, 1] = low, high
+            return slot, True
+        slot = slot + 1 & len(slots) - 1
+    return slot, False
+
+
+@inlined
+def _find_long(data: Array, start: int, size: int, slots: Array, keys: Array, free: int) -> tuple[int, bool]:
+    digest = _mix(unsigned(size), load_word(data, start + size - 8))
+    for at in range(start, start + size - 8, 8):
+        digest = _mix(digest ^ digest >> unsigned(29), load_word(data, at))
+    high = digest >> unsigned(8) | _LONG
+    slot = _home(slots, digest, high)
+    while slots[slot, 1] != 0:
+        if slots[slot, 1] == high and signed(slots[slot, 0]) >> 32 == size:
+            key = signed(slots[slot, 0]) & 0xFFFFFFFF
+            difference = load_word(keys, key + size - 8) ^ load_word(data, start + size - 8)
+            for at in range(0, size - 8, 8):
+                difference |= load_word(keys, key + at) ^ load_word(data, start + at)
+            if difference == 0:
+                return slot, False
+        slot = slot + 1 & len(slots) - 1
+    copy(data, start, size, keys, free)
+    slots[slot, 0], slots[slot, 1] = size << 32 | free, high
+    return slot, True
+
+
+@kernel
+def _look_up(
+    data: Array,
+    spans: Array,
+    slots: Array,
+    keys: Array,
+    key_bytes: int,
+    found: Array,
+    new: Array,
+    new_slots: Array,
+) -> tuple[int, int]:
+    """Find or claim a slot for each piece, and list the pieces that are new."""
+    count = 0
+    for index in range(len(spans)):
+        start, end = span_at(spans, index)
+        if start < 0:
+            continue
+        if end - start < 16:
+            slot, is_new = _find_short(data, start, end - start, slots)
+        else:
+            slot, is_new = _find_long(data, start, end - start, slots, keys, key_bytes)
+            key_bytes += (end - start) * is_new
+        found[index] = slot
+        if is_new:
+            new_slots[count] = slot
+            count = put(new, count, start, end)
+    return count, key_bytes
+
+
+@kernel
+def _store(
+    values: Array, pool: Array, pooled: int, new_slots: Array, ids: Array, counts: Array, vanished: Array
+) -> int:
+    at = 0
+    for word in range(len(counts)):
+        slot, count = new_slots[word], counts[word]
+        values[slot, _COUNT] = count | _VANISHED * vanished[word]
+        if count <= _INLINE_IDS:
+            copy(ids, at, count, values[slot], _FIRST_ID)
+        else:
+            values[slot, _FIRST_ID] = pooled
+            pooled = copy(ids, at, count, pool, pooled)
+        at += count
+    return pooled
+
+
+@kernel
+def _emit(
+    spans: Array, found: Array, values: Array, pool: Array, ids: Array, bounds: Array, vanished: Array,
+    row: int, count: int, flags: int,
+) -> tuple[int, int, int]:  # fmt: skip
+    for index in range(len(spans)):
+        if spans[index, 0] >= 0:
+            slot = unsigned(found[index])
+            flags |= values[slot, _COUNT]
+            size = values[slot, _COUNT] & _VANISHED - 1
+            if size <= _INLINE_IDS:
+                copy(values[slot], _FIRST_ID, _INLINE_IDS, ids, count)
+            else:
+                copy(pool, values[slot, _FIRST_ID], size, ids, count)
+            count += size
+        elif spans[index, 0] == TOKEN:
+            ids[count] = spans[index, 1]
+            count += 1
+        elif spans[index, 0] == ROW_END:
+            bounds[row, 0], bounds[row, 1] = bounds[row - 1, 1] if row else 0, count
+            vanished[row] = flags >= _VANISHED
+            row, flags = row + 1, 0
+    return row, count, flags
+
+
+@kernel
+def _rehash(old: Array, slots: Array) -> None:
+    for entry in range(len(old)):
+        if old[entry, 1] != 0:
+            slot = _home(slots, old[entry, 0], old[entry, 1])
+            while slots[slot, 1] != 0:
+                slot = slot + 1 & len(slots) - 1
+            copy(old[entry], 0, 4, slots[slot], 0)
+
+
+def _with_room(pool: Array, used: int, more: int) -> Array:
+    if used + more <= len(pool):
+        return pool
+    grown = np.empty(2 * used + more, pool.dtype)
+    grown[:used] = pool[:used]
+    return grown
+
+
+class _Table:
+    """Used by one thread at a time."""
+
+    def __init__(self) -> None:
+        self._found, self._new_slots = np.empty((2, _PIECES_AT_ONCE), np.int32)
+        self._new = np.empty((_PIECES_AT_ONCE, 2), np.int32)
+        self.ever_vanished = False
+        self._clear(_FIRST_SLOTS)
+
+    def _allocate(self, slot_count: int) -> None:
+        # Aligned, so that no slot straddles two cache lines.
+        block = np.zeros(slot_count * 4 + 4, np.uint64)
+        skip = -block.ctypes.data % _SLOT_BYTES // 8
+        self._slots = block[skip : skip + slot_count * 4].reshape(-1, 4)
+        self._values = self._slots.view(np.int32)
+
+    def _clear(self, slot_count: int) -> None:
+        self._allocate(slot_count)
+        self._keys, self._pool = np.empty(0, np.uint8), np.empty(0, np.int32)
+        self._entries = self._key_bytes = self._pooled = 0
+
+    def _make_room(self) -> None:
+        """Grow, or at the cap start afresh: frequent pieces are back within a few batches."""
+        old = self._slots
+        crowded = self._entries + _PIECES_AT_ONCE > len(old) // 2
+        largest = max(MAX_BYTES // 2 // _SLOT_BYTES, _FIRST_SLOTS)
+        if (crowded and len(old) >= largest) or self._key_bytes + 4 * self._pooled > MAX_BYTES // 2:
+            self._clear(len(old))
+        elif crowded:
+            self._allocate(min(4 * len(old), largest))
+            _rehash(old, self._slots)
+
+    def tokenize(self, pieces: Pieces, rows: int, model: WordModel) -> Tokens:
+        data = pieces.data
+        ids = np.empty(len(data) + len(pieces.spans), np.int32)
+        bounds, vanished = np.empty((rows, 2), np.int64), np.empty(rows, np.bool_)
+        progress = 0, 0, 0
+        for start in range(0, len(pieces.spans), _PIECES_AT_ONCE):
+            spans = pieces.spans[start : start + _PIECES_AT_ONCE]
+            self._keys = _with_room(self._keys, self._key_bytes, len(data) + SLACK)
+            new, self._key_bytes = _look_up(
+                data, spans, self._slots, self._keys, self._key_bytes, self._found, self._new, self._new_slots
+            )
+            if new:
+                answers = model(data, self._new[:new])
+                self._pool = _with_room(self._pool, self._pooled, len(answers[0]))
+                self._pooled = _store(self._values, self._pool, self._pooled, self._new_slots, *answers)
+                self._entries += new
+                self.ever_vanished = self.ever_vanished or answers[2].tobytes().find(1) >= 0
+            progress = _emit(spans, self._found, self._values, self._pool, ids, bounds, vanished, *progress)
+            self._make_room()
+        return Tokens(ids, bounds, vanished if self.ever_vanished else None)
+
+
+class PieceTable:
+    """Lends each call a table of its own, so that neither threads nor a fork need a lock."""
+
+    def __init__(self, model: WordModel) -> None:
+        self._model = model
+        self._idle: list[_Table] = []
+
+    def __call__(self, pieces: Pieces, rows: int) -> Tokens:
+        try:
+            table = self._idle.pop()
+        except IndexError:
+            table = _Table()
+        # An interrupted call may leave slots claimed but unanswered, so its table never comes back.
+        tokens = table.tokenize(pieces, rows, self._model)
+        self._idle.append(table)
+        del self._idle[2:]
+        return tokens

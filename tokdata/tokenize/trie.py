@@ -1,0 +1,76 @@
+"""A trie over bytes, stored as a hash table of its edges.
+
+An edge's slot follows from the bytes that lead to it, not from the slot before, so the processor can
+fetch several steps of a walk at once. Each slot names its parent and its byte, so a hit is exact.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tokdata.jit import inlined, kernel, signed, unsigned
+from tokdata.ragged import Array, Texts
+from tokdata.tokenize.pieces import NoFastPath
+
+_VALUE_BITS = 24
+_VALUE_MASK = (1 << _VALUE_BITS) - 1
+ROOT = (1 << 30) - 1
+ROOT_HASH = np.uint64(0)
+
+
+@inlined
+def _find(trie: Array, node: int, path_hash: Any, byte: int) -> tuple[int, Any, int]:
+    """The slot that holds an edge, or the free one where it belongs; the path's hash; the edge."""
+    path_hash = (path_hash + unsigned(byte) + unsigned(1)) * unsigned(0x9E3779B97F4A7C15)
+    edge = 1 << 38 | node << 8 | signed(byte)
+    slot = signed(path_hash >> unsigned(36)) & len(trie) - 1
+    while trie[unsigned(slot)] >> _VALUE_BITS != edge and trie[unsigned(slot)] != 0:
+        slot = slot + 1 & len(trie) - 1
+    return slot, path_hash, edge
+
+
+@inlined
+def descend(trie: Array, node: int, path_hash: Any, byte: int) -> tuple[int, Any, int]:
+    """The next node (-1 for none), its hash, and the value of the key that ends there (-1 for none)."""
+    slot, path_hash, _ = _find(trie, node, path_hash, byte)
+    entry = trie[unsigned(slot)]
+    return slot if entry else -1, path_hash, (entry & _VALUE_MASK) - 1
+
+
+@inlined
+def longest_match(trie: Array, node: int, path_hash: Any, data: Array, start: int, end: int) -> tuple[int, int]:
+    """The value of the longest key that `data[start:end]` begins with (-1 for none), and where it ends."""
+    best, best_end = -1, start
+    while start < end and node >= 0:
+        node, path_hash, value = descend(trie, node, path_hash, data[unsigned(start)])
+        start += 1
+        if value >= 0:
+            best, best_end = value, start
+    return best, best_end
+
+
+@kernel
+def _insert(trie: Array, data: Array, bounds: Array, values: Array) -> bool:
+    free = len(trie) // 2
+    for key in range(len(bounds)):
+        node, path_hash = ROOT, ROOT_HASH
+        for at in range(bounds[key, 0], bounds[key, 1]):
+            node, path_hash, edge = _find(trie, node, path_hash, data[at])
+            if trie[node] == 0:
+                trie[node] = edge << _VALUE_BITS
+                free -= 1
+                if free == 0:
+                    return False
+        if node != ROOT:
+            trie[node] = trie[node] & ~_VALUE_MASK | values[key] + 1
+    return True
+
+
+def build_trie(keys: Texts, values: Array) -> Array:
+    """Where a key stands twice, the later value wins."""
+    if values.max(initial=0) >= _VALUE_MASK:
+        raise NoFastPath("ids above 2**24")
+    size = 1 << (4 * len(values) + 64).bit_length()
+    while not _insert(trie := np.zeros(size, np.int64), keys.data, keys.bounds, values.astype(np.int64)):
+        size *= 2
+    return trie
