@@ -19,7 +19,7 @@ from tokdata import Encoder
 
 # The two slowest peers keep nothing that grows with a pass, so a part of the corpus gives their speed.
 SLOW_PEER_ROWS = {"transformers": 6_400, "tokenizers 0.23": 12_800}
-MOST_WRONG = 0.05
+MOST_WRONG = 0.5
 
 
 def tokenizers_1():

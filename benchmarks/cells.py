@@ -1,5 +1,6 @@
 """What is timed: each cell is a config and a corpus."""
 
+import json
 import random
 from pathlib import Path
 
@@ -7,7 +8,19 @@ import pyarrow.csv
 import pyarrow.parquet
 
 CACHE = Path.home() / ".cache" / "tokdata-benchmarks"
+HUB = {
+    "bert": "google-bert/bert-base-uncased",
+    "mbert": "google-bert/bert-base-multilingual-cased",
+    "gpt2": "openai-community/gpt2",
+    "roberta": "FacebookAI/roberta-base",
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "modernbert": "answerdotai/ModernBERT-base",
+    "t5": "google-t5/t5-small",
+    "xlmr": "FacebookAI/xlm-roberta-base",
+    "llama3": "HuggingFaceTB/SmolLM3-3B",  # Llama 3's vocabulary and pattern, in a repository without a gate.
+}
 SUITES = {
+    "models": [(config, data) for config in [*HUB, "llama2"] for data in ("english", "multilingual")],
     "bundled": [("smiles", "hiv"), ("bytelevel", "english"), ("wordlevel", "generated")],
 }
 
@@ -23,6 +36,33 @@ def corpus(name, folder):
 
 
 def config_path(name, folder):
+    from huggingface_hub import hf_hub_download
+
     from tokdata.config.locate import BUNDLED
 
-    return BUNDLED[name]
+    if name in HUB:
+        return hf_hub_download(HUB[name], "tokenizer.json")
+    if name in BUNDLED:
+        return BUNDLED[name]
+    path = CACHE / "llama2.json"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(llama2(corpus("english", folder) + corpus("multilingual", folder)[::8]), encoding="utf-8")
+    return path
+
+
+def llama2(texts):
+    """Llama 2's shape and size: trained on words and single digits, and then run with no splitting."""
+    from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+
+    tokenizer = Tokenizer(models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True))
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    words = Regex(r"▁?[\p{L}\p{M}]+|\p{N}|▁?[^▁\s\p{L}\p{N}]+|▁+(?![^▁])|.")
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(words, "isolated")
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", "<s> $A <s>:1 $B:1", [("<s>", 1)])
+    tokenizer.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])
+    specials = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    limits = {"vocab_size": 32_000, "limit_alphabet": 2_000, "max_token_length": 16}
+    tokenizer.train_from_iterator(texts, trainers.BpeTrainer(special_tokens=specials, show_progress=False, **limits))
+    config = json.loads(tokenizer.to_str())
+    return json.dumps(config | {"pre_tokenizer": None, "added_tokens": config["added_tokens"][:3]})

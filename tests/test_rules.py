@@ -235,7 +235,7 @@ def warnings_from(action):
 def test_vanished_characters_warn_once_with_an_example(offsets):
     encoder = Encoder("bytelevel", return_offsets_mapping=offsets)
     (message,) = warnings_from(lambda: encoder(["ab", "aéb", "a b"]))
-    assert "'é' in row 1" in message
+    assert "Row 1 ('aéb') holds 'é'" in message
 
 
 def test_vanishing_is_seen_in_models_with_merges():

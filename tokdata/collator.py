@@ -59,7 +59,7 @@ class Collator:
             return self._pad(rows)
         selection = self._selection if len(rows) else Selection()
         columns = select(open_table(rows), selection, pipeline.settings.on_missing)
-        return Unpadded(pipeline, columns, pipeline.encode(*columns.texts(columns.rows), columns.rows)).batch()
+        return Unpadded(pipeline, columns, pipeline.encode(columns, columns.rows)).batch()
 
     def _pad(self, rows: Sequence[Mapping[str, Any]]) -> Batch:
         settings = self._pipeline.settings

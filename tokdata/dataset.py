@@ -13,7 +13,8 @@ from tokdata.config.rules import Rules
 from tokdata.encoder import Encoder, TokenizerLike, encoder_of, pipeline_of
 from tokdata.items import Items, Unpadded
 from tokdata.notices import excerpt
-from tokdata.ragged import Array, Examples
+from tokdata.ragged import Array
+from tokdata.reader import reader_of
 from tokdata.source.select import Selection, select
 from tokdata.source.table import open_table
 
@@ -55,13 +56,7 @@ class TokenizingDataset(Dataset[Item]):
         selection = Selection.of(text, pair, labels, classes, keep)
         self._pipeline = pipeline = pipeline_of(tokenizer, rules)
         self._columns = columns = select(open_table(source), selection, pipeline.settings.on_missing)
-        pipeline.layout(pair=columns.second is not None)
-        self._rows = columns.rows
-        # Counting windows takes every row's ids, so they are kept: a long row is not read once per window.
-        self._windows: Examples | None = None
-        if pipeline.settings.truncation and pipeline.settings.truncation.windows:
-            self._windows = pipeline.encode(*columns.texts(columns.rows), columns.rows)
-            self._rows = self._windows.rows
+        self._reader = reader_of(pipeline, columns)
         self.collate: Collator = DatasetCollator(
             self.encoder, text=text, pair=pair, keep=selection.keep,
             labels=columns.label_names, classes=selection.classes if columns.label_names is not None else None,
@@ -80,12 +75,12 @@ class TokenizingDataset(Dataset[Item]):
     @property
     def rows(self) -> Array:
         """For each item, the row of the source that it comes from."""
-        rows = self._rows.view()
+        rows = self._reader.rows.view()
         rows.flags.writeable = False
         return rows
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._reader.rows)
 
     @overload
     def __getitem__(self, index: SupportsIndex) -> Item: ...
@@ -109,13 +104,11 @@ class TokenizingDataset(Dataset[Item]):
                 raise TypeError(f"Dataset indices must be integers or slices; got {excerpt(items.tolist())}.")
             items = items.astype(np.int64)
         try:
-            rows = self._rows.take(items)
+            return Unpadded(self._pipeline, self._columns, self._reader.read(items))
         except IndexError:
-            outside = items[(items >= len(self)) | (items < -len(self))][0]
-            raise IndexError(f"Index {outside} is out of range for a dataset of {len(self)} items.") from None
-        pipeline, columns = self._pipeline, self._columns
-        examples = self._windows.take(items) if self._windows else pipeline.encode(*columns.texts(rows), rows)
-        return Unpadded(pipeline, columns, examples)
+            for outside in items[(items >= len(self)) | (items < -len(self))][:1]:
+                raise IndexError(f"Index {outside} is out of range for a dataset of {len(self)} items.") from None
+            raise
 
     def split(self, fraction: float, seed: int = 0) -> tuple["TokenizingDataset", "TokenizingDataset"]:
         """Two datasets: a random `fraction` of the source's rows, and the rest. Windows stay with their row.
@@ -124,20 +117,19 @@ class TokenizingDataset(Dataset[Item]):
         >>> len(train), len(valid)
         (8, 2)
         """
-        rows = np.unique(self._rows)
+        rows = np.unique(self._reader.rows)
         if not 0 < fraction < 1:
             raise ValueError(f"fraction is the first dataset's share, between 0 and 1; got {fraction}.")
         count = round(fraction * len(rows))
         if count in (0, len(rows)):
             raise ValueError(f"Splitting {len(rows)} rows at fraction={fraction} would leave one dataset empty.")
         # RandomState's streams are frozen, so a seed gives the same split under every numpy.
-        chosen = np.isin(self._rows, np.random.RandomState(seed).permutation(rows)[:count])
+        chosen = np.isin(self._reader.rows, np.random.RandomState(seed).permutation(rows)[:count])
         return self._subset(np.flatnonzero(chosen)), self._subset(np.flatnonzero(~chosen))
 
     def _subset(self, items: Array) -> "TokenizingDataset":
         subset = copy.copy(self)
-        subset._rows = self._rows[items]
-        subset._windows = self._windows and self._windows.take(items)
+        subset._reader = self._reader.subset(items)
         return subset
 
     def __repr__(self) -> str:

@@ -35,7 +35,7 @@ class Encoder:
         """One batch, from a string, strings or pairs of strings. `pairs` holds each text's second text."""
         pipeline = self._pipeline
         columns = select(table_of_texts(texts, pairs), Selection(), pipeline.settings.on_missing)
-        examples = pipeline.encode(*columns.texts(columns.rows), columns.rows)
+        examples = pipeline.encode(columns, columns.rows)
         return Batch(pipeline.pad(examples), {SOURCE_ROW: torch.from_numpy(examples.rows)})
 
     @overload

@@ -9,13 +9,17 @@ import torch
 from tokdata.config.library import Library
 from tokdata.config.locate import Config, load_config
 from tokdata.config.rules import Rules, check_rules
-from tokdata.config.settings import settle
+from tokdata.config.settings import Truncation, settle
 from tokdata.config.template import read_template, read_trims
+from tokdata.jit import kernel
 from tokdata.layout.pad import Padder
 from tokdata.layout.truncate import Truncator
 from tokdata.notices import Notice, Notices, excerpt
 from tokdata.ragged import Array, Examples, Texts, Tokens
+from tokdata.source.select import Columns
 from tokdata.tokenize.engine import Engine
+from tokdata.tokenize.long_rows import Keep
+from tokdata.tokenize.pieces import longest_span
 from tokdata.tokenize.whole_rows import RowError
 
 
@@ -59,15 +63,47 @@ class Pipeline:
             self._layouts[pair] = _Layout(truncator, Padder(settings, template))
         return self._layouts[pair]
 
-    def encode(self, first: Texts, second: Texts | None, rows: Array) -> Examples:
-        """Tokenize and truncate. `rows` numbers the texts, for messages and for the batch's extras."""
+    def encode(self, columns: Columns, rows: Array) -> Examples:
+        return self.fit(columns, self.tokenize(columns, rows))
+
+    def tokenize(self, columns: Columns, rows: Array, most_ids: int | None = None) -> Examples:
+        """Some rows' tokens: all of them, or more than truncation can keep."""
+        truncate = self.layout(pair=columns.second is not None).truncate
+        keep = None
+        if truncate and not truncate.rule.windows and not self.settings.refuse_unknown:
+            keep = Keep(truncate.budget, truncate.rule.from_left)
+        examples = self._tokenize(columns, rows, keep, most_ids)
+        if truncate and keep and truncate.needs_full_lengths(examples):
+            sizes = [longest_span(texts.take(rows).bounds) for texts in (columns.first, columns.second) if texts]
+            if max(sizes) > keep.long_row:
+                return self._tokenize(columns, rows, None, most_ids)
+        return examples
+
+    def _tokenize(self, columns: Columns, rows: Array, keep: Keep | None, most_ids: int | None) -> Examples:
+        texts = columns.first
+        try:
+            first, second = self.engine.tokenize(texts.take(rows), self._trims, keep, most_ids), None
+            if columns.second is not None:
+                texts = columns.second
+                most_ids = most_ids and max(most_ids - len(first.ids), 1)
+                second = self.engine.tokenize(texts.take(rows), self._trims, keep, most_ids)
+        except RowError as error:
+            row = rows[error.position]
+            raise ValueError(f"{_named(texts, row)} cannot be tokenized with this config: {error.cause}") from None
+        return Examples(first, second, rows)
+
+    def fit(self, columns: Columns, whole: Examples) -> Examples:
+        """Truncate, and speak up about anything that is lost."""
+        first, second, rows = whole
+        self._check_loss(columns.first, first, rows)
+        if second and columns.second:
+            self._check_loss(columns.second, second, rows)
         truncate = self.layout(pair=second is not None).truncate
-        whole = Examples(self._tokenize(first, rows), second and self._tokenize(second, rows), rows)
         if truncate is None:
             return whole
         kept, first_cut = truncate(whole)
         if first_cut >= 0:
-            self._report_cut(first, first_cut, rows)
+            self._report_cut(truncate.rule, columns.first, rows[first_cut])
         return kept
 
     def pad(self, examples: Examples) -> dict[str, torch.Tensor]:
@@ -81,51 +117,49 @@ class Pipeline:
             )
         return tensors
 
-    def _tokenize(self, texts: Texts, rows: Array) -> Tokens:
-        try:
-            tokens = self.engine.tokenize(texts, self._trims)
-        except RowError as error:
-            raise ValueError(
-                f"Row {rows[error.position]} ({excerpt(texts.string(error.position))}) cannot be tokenized "
-                f"with this config: {error.cause}"
-            ) from None
+    def _check_loss(self, texts: Texts, tokens: Tokens, rows: Array) -> None:
         if self.settings.refuse_unknown:
             self._refuse_unknown(texts, tokens, rows)
         elif tokens.vanished is not None and self._notices.due(Notice.VANISHED) and tokens.vanished.any():
-            position = int(tokens.vanished.argmax())
-            text = texts.string(position)
+            row = rows[tokens.vanished.argmax()]
+            lost = self.engine.whole_rows.lost_text(texts.string(row))
             self._notices.give(
                 Notice.VANISHED,
-                f"Characters vanish: the tokenizer has no token for {excerpt(self.engine.whole_rows.lost_text(text))} "
-                f"in row {rows[position]} ({excerpt(text)}), and no unknown token. "
-                "Pass on_unknown='error' to refuse such rows.",
+                f"Characters vanish. {_named(texts, row)} holds {excerpt(lost)}, which the tokenizer has no token "
+                "for, not even an unknown one. Pass on_unknown='error' to refuse such rows.",
             )
-        return tokens
 
     def _refuse_unknown(self, texts: Texts, tokens: Tokens, rows: Array) -> None:
-        used = tokens.ids[: tokens.bounds[:, 1].max(initial=0)]
-        unknown = np.concatenate([[0], np.cumsum(used == self.config.library.unknown_id)])[tokens.bounds]
-        suspects = unknown[:, 1] > unknown[:, 0]
-        if tokens.vanished is not None:
-            suspects |= tokens.vanished
-        for position in np.flatnonzero(suspects).tolist():
-            text = texts.string(position)
-            if (lost := self.engine.whole_rows.lost_text(text)) is not None:
+        suspects = np.zeros(len(rows), np.bool_) if tokens.vanished is None else tokens.vanished.copy()
+        if (unknown := self.config.library.unknown_id) is not None:
+            _mark_rows_with(unknown, tokens.ids, tokens.bounds, suspects)
+        for row in rows[suspects]:
+            if (lost := self.engine.whole_rows.lost_text(texts.string(row))) is not None:
                 raise ValueError(
-                    f"Row {rows[position]} ({excerpt(text)}) holds {excerpt(lost)}, which the tokenizer has no "
-                    "token for. Clean the text, or leave out on_unknown='error'."
+                    f"{_named(texts, row)} holds {excerpt(lost)}, which the tokenizer has no token for. "
+                    "Clean the text, or leave out on_unknown='error'."
                 )
 
-    def _report_cut(self, texts: Texts, position: int, rows: Array) -> None:
-        rule = self.settings.truncation
-        assert rule is not None
-        if rule.strategy != "error" and not (rule.set_by_file and self._notices.due(Notice.CUT)):
-            return
-        fact = f"Row {rows[position]} ({excerpt(texts.string(position))}) is longer than {rule.max_length} tokens"
+    def _report_cut(self, rule: Truncation, texts: Texts, row: int) -> None:
         if rule.strategy == "error":
-            raise ValueError(f"{fact}, and truncation='error'. Raise max_length, or allow truncation.")
-        self._notices.give(
-            Notice.CUT,
-            f"{fact} and is cut, by a limit that the tokenizer's file sets. Pass max_length= to choose the "
-            "limit yourself, or truncation='error' to refuse such rows.",
-        )
+            raise ValueError(
+                f"{_named(texts, row)} is longer than {rule.max_length} tokens, and truncation='error'. "
+                "Raise max_length, or allow truncation."
+            )
+        if rule.set_by_file and self._notices.due(Notice.CUT):
+            self._notices.give(
+                Notice.CUT,
+                f"{_named(texts, row)} is cut to {rule.max_length} tokens, by a limit that the tokenizer's file "
+                "sets. Pass max_length= to choose the limit yourself, or truncation='error' to refuse such rows.",
+            )
+
+
+def _named(texts: Texts, row: int) -> str:
+    return f"Row {row} ({excerpt(texts.string(row))})"
+
+
+@kernel
+def _mark_rows_with(token: int, ids: Array, bounds: Array, marks: Array) -> None:
+    for row in range(len(bounds)):
+        for at in range(bounds[row, 0], bounds[row, 1]):
+            marks[row] |= ids[at] == token

@@ -23,6 +23,15 @@ def lengths_of(bounds: Array) -> Array:
     return lengths
 
 
+def with_room(pool: Array, used: int, more: int) -> Array:
+    """`pool`, or a larger copy if `more` elements do not fit after the first `used`."""
+    if used + more <= len(pool):
+        return pool
+    grown = np.empty(2 * used + more, pool.dtype)
+    grown[:used] = pool[:used]
+    return grown
+
+
 class Texts(NamedTuple):
     """Rows of valid UTF-8: row `i` is `data[bounds[i, 0]:bounds[i, 1]]`."""
 
@@ -64,6 +73,10 @@ class Tokens(NamedTuple):
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
         return cls(np.fromiter(chain.from_iterable(rows), np.int32, lengths.sum()), bounds_of(lengths))
 
+    def take(self, rows: Array) -> "Tokens":
+        ids, bounds, vanished, offsets = self
+        return Tokens(ids, bounds.take(rows, 0), None if vanished is None else vanished.take(rows), offsets)
+
     def within(self, bounds: Array) -> "Tokens":
         return Tokens(self.ids, bounds, None, self.offsets)
 
@@ -76,6 +89,5 @@ class Examples(NamedTuple):
     rows: Array
 
     def take(self, items: Array) -> "Examples":
-        first = self.first.within(self.first.bounds.take(items, axis=0))
-        second = self.second and self.second.within(self.second.bounds.take(items, axis=0))
-        return Examples(first, second, self.rows.take(items))
+        first, second, rows = self
+        return Examples(first.take(items), second and second.take(items), rows.take(items))

@@ -1,5 +1,6 @@
 """The adapter: the one file that imports `tokenizers`."""
 
+import gc
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -78,6 +79,12 @@ def splitter(spec: Spec) -> Callable[[str], list[tuple[str, tuple[int, int]]]]:
     return _blank(pre_tokenizer=spec).pre_tokenizer.pre_tokenize_str  # type: ignore[no-any-return]
 
 
+def normalizer(specs: Sequence[Spec]) -> Callable[[str], str]:
+    """Normalizers in sequence, as a function."""
+    sequence = {"type": "Sequence", "normalizers": list(specs)}
+    return _blank(normalizer=sequence).normalizer.normalize_str  # type: ignore[no-any-return]
+
+
 class Library:
     """A private copy of a tokenizer that gives bare ids: no truncation, template or padding."""
 
@@ -119,21 +126,37 @@ class Library:
         return getattr(self._tokenizer.model, name, None)
 
     @cached_property
+    def model(self) -> Spec:
+        """The model as JSON. Unigram's comes from the library, whose reading of the scores is the one that counts."""
+        # Collections triggered by a few hundred thousand new lists would triple the time.
+        collects = gc.isenabled()
+        gc.disable()
+        try:
+            spec = _spec(self._tokenizer.model) if self.model_type == "Unigram" else json.loads(self.config)["model"]
+        finally:
+            if collects:
+                gc.enable()
+        return spec or {}
+
+    def forget_model(self) -> None:
+        self.__dict__.pop("model", None)
+
+    def merges(self) -> tuple[list[str], list[str]]:
+        """The left and the right side of each of BPE's merges, by rank."""
+        merges = self.model["merges"]
+        if merges and isinstance(merges[0], str):
+            sides = " ".join(merge for merge in merges if not merge.startswith("#version")).split(" ")
+            return sides[:-1:2], sides[1::2]
+        return [left for left, _ in merges], [right for _, right in merges]
+
+    @cached_property
     def unknown_id(self) -> int | None:
         if self.model_type == "Unigram":
-            state = self._tokenizer.model.__getstate__()
-            return json.loads(state[: state.index(b',"vocab":')] + b"}").get("unk_id")  # type: ignore[no-any-return]
-        return self.model_id(self.option("unk_token")) if self.option("unk_token") is not None else None
-
-    def vocab(self) -> dict[str, int]:
-        """The model's own entries, without the tokens added on top."""
-        return dict(self._tokenizer.get_vocab(with_added_tokens=False))
+            return self.model.get("unk_id")
+        return None if self.option("unk_token") is None else self.model_id(self.option("unk_token"))
 
     def size(self, *, with_added_tokens: bool) -> int:
         return int(self._tokenizer.get_vocab_size(with_added_tokens=with_added_tokens))
-
-    def has_merges(self) -> bool:
-        return bool(json.loads(self.config)["model"].get("merges"))
 
     def model_id(self, token: str) -> int | None:
         token_id: int | None = self._tokenizer.model.token_to_id(token)

@@ -44,29 +44,29 @@ class Truncator:
     """Fits singles, or pairs, into the room that their template leaves."""
 
     def __init__(self, truncation: Truncation, template: Template) -> None:
-        self._rule = truncation
+        self.rule = truncation
         self._second_leads = template.texts[0] == SECOND
-        self._budget = truncation.max_length - template.special_count
+        self.budget = truncation.max_length - template.special_count
         kind = "pair" if SECOND in template.texts else "row"
-        if self._budget < 1:
+        if self.budget < 1:
             raise ValueError(
                 f"max_length={truncation.max_length} leaves no room for text: the template adds "
                 f"{template.special_count} special tokens to a {kind}. Raise max_length."
             )
-        if truncation.stride >= self._budget:
+        if truncation.stride >= self.budget:
             raise ValueError(
-                f"stride={truncation.stride} must be below the {self._budget} tokens of text that a {kind} "
+                f"stride={truncation.stride} must be below the {self.budget} tokens of text that a {kind} "
                 f"keeps at max_length={truncation.max_length}. Lower stride or raise max_length."
             )
 
     def __call__(self, whole: Examples) -> tuple[Examples, int]:
         """The rows as they are kept, and the position of the first that lost tokens (-1 for none)."""
         first, second, rows = whole
-        rule = self._rule
+        rule = self.rule
         kept = np.empty((2, len(rows), 2), np.int64)
         first_cut, failed = _cut(
             first.bounds, second.bounds if second else NO_ROWS,
-            self._budget, _STRATEGIES[rule.strategy], rule.from_left, kept,
+            self.budget, _STRATEGIES[rule.strategy], rule.from_left, kept,
         )  # fmt: skip
         if failed >= 0:
             other = "first" if rule.strategy == "only_second" else "second"
@@ -79,6 +79,13 @@ class Truncator:
             return whole, -1
         cut = Examples(first.within(kept[0]), second and second.within(kept[1]), rows)
         return (self._windows(whole, cut), -1) if rule.windows else (cut, first_cut)
+
+    def needs_full_lengths(self, examples: Examples) -> bool:
+        """Whether an odd token is left over for the longer of two texts that both pass the budget."""
+        first, second, _ = examples
+        if second is None or self.budget % 2 == 0 or self.rule.strategy != "longest_first":
+            return False
+        return bool((np.minimum(lengths_of(first.bounds), lengths_of(second.bounds)) > self.budget).any())
 
     def _windows(self, whole: Examples, cut: Examples) -> Examples:
         texts = [(full, kept) for full, kept in zip(whole[:2], cut[:2], strict=True) if full and kept]
@@ -98,17 +105,17 @@ class Truncator:
 
     def _window_count(self, full: Tokens, kept: Tokens, rows: Array) -> Array:
         size = lengths_of(kept.bounds)
-        rest, step = lengths_of(full.bounds) - size, size - self._rule.stride
+        rest, step = lengths_of(full.bounds) - size, size - self.rule.stride
         for stuck in np.flatnonzero((rest > 0) & (step < 1))[:1]:
             raise ValueError(
                 f"Row {rows[stuck]} keeps {size[stuck]} tokens of one text, so its windows cannot overlap by "
-                f"stride={self._rule.stride}. Lower stride or raise max_length."
+                f"stride={self.rule.stride}. Lower stride or raise max_length."
             )
         counts: Array = 1 - (-rest // np.maximum(step, 1))
         return counts
 
     def _slide(self, full: Tokens, kept: Tokens, source: Array, number: Array) -> Tokens:
-        shift = number * (lengths_of(kept.bounds) - self._rule.stride)[source]
-        moved = kept.bounds[source] + (-shift if self._rule.from_left else shift)[:, None]
+        shift = number * (lengths_of(kept.bounds) - self.rule.stride)[source]
+        moved = kept.bounds[source] + (-shift if self.rule.from_left else shift)[:, None]
         limits = full.bounds[source]
         return full.within(moved.clip(limits[:, :1], limits[:, 1:]))

@@ -62,9 +62,6 @@ class Columns:
     rows: Array
     """The rows that are not skipped."""
 
-    def texts(self, rows: Array) -> tuple[Texts, Texts | None]:
-        return self.first.take(rows), self.second and self.second.take(rows)
-
     def kept_values(self, rows: Array) -> dict[str, list[Any]]:
         return {
             name: [column[row] for row in rows.tolist()] if isinstance(column, list) else column.take(rows).to_pylist()

@@ -24,6 +24,7 @@ class CharTable:
         common = learn(codes)
         self._values = np.zeros((0x110000, *common.shape[1:]), common.dtype)
         self._values[codes] = common
+        self.common = self._values[:0x10000]
 
     def covering(self, pieces: Pieces) -> Array:
         if pieces.rare_pages:
@@ -36,6 +37,10 @@ class CharTable:
 
 def text_of(codes: Array) -> str:
     return codes.astype("<u4").tobytes().decode("utf-32-le")
+
+
+def codes_of(text: str) -> Array:
+    return np.frombuffer(text.encode("utf-32-le"), "<u4").astype(np.int64)
 
 
 def _word_numbers(spec: Spec, text: str) -> Array:
@@ -63,3 +68,16 @@ def _split_kinds(spec: str) -> CharTable:
         return np.select([own == 0, own == before], [REMOVED, JOINED], APART).astype(np.uint8)
 
     return CharTable(learn)
+
+
+def matches(member: str, codes: Array) -> Array:
+    """Which code points a regex for one character matches, in the engine that runs a config's patterns."""
+    spec = {"type": "Split", "pattern": {"Regex": f"{member}+"}, "behavior": "Removed", "invert": False}
+    removed: Array = _word_numbers(spec, text_of(codes)) == 0
+    return removed
+
+
+@cache
+def class_bits(members: tuple[str, ...]) -> CharTable:
+    """For each character, bit n says whether the nth regex matches it."""
+    return CharTable(lambda codes: np.packbits([matches(m, codes) for m in members], axis=0, bitorder="little")[0])

@@ -1,20 +1,24 @@
 """Text to ids: by the fast path where the config has one, else through the library."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from tokdata.config.library import Library
+from tokdata.config.library import Library, LibraryError
 from tokdata.config.template import Trim
-from tokdata.ragged import Texts, Tokens, bounds_of, lengths_of
-from tokdata.tokenize.pieces import NoFastPath, byte_count, gather
+from tokdata.ragged import Array, Texts, Tokens, lengths_of
+from tokdata.tokenize.bulk import in_chunks, join
+from tokdata.tokenize.long_rows import Clipper, Keep, drop_edge_words
+from tokdata.tokenize.pieces import NoFastPath, Step, gather, longest_span
 from tokdata.tokenize.plan import Plan, plan
-from tokdata.tokenize.whole_rows import RowError, WholeRows
+from tokdata.tokenize.whole_rows import WholeRows
 
-_BYTES_AT_ONCE = 1 << 18
-"""Keeps the steps' scratch arrays small, and in the processor's cache."""
+_HARD_TEXTS = [
+    "",
+    " Hello,  World's END... it'll\tcost $1234.50 (isn'T it?)\r\n\n    x=f(y)//z \n ",
+    "Crème İß ǅ e\u0301\u0323 ﬁ½ ``中文かなｶﾞ한국어'' Ёж مَرْحَبًا क्षि \u200d\xa0\u3000\x00\x1c▁\ufffd👍🏽",
+]
 
 
 class Engine:
@@ -29,49 +33,84 @@ class Engine:
     def _plan(self) -> Plan | str:
         """The fast path, or the reason why there is none."""
         try:
-            return plan(self.library)
+            fast = plan(self.library)
+            self._guard(fast)
         except NoFastPath as reason:
             return str(reason)
+        finally:
+            self.library.forget_model()
+        return fast
+
+    def _guard(self, fast: Plan) -> None:
+        """A last defence against a version of the library that behaves otherwise."""
+        added = [token.content for token in self.library.added_tokens]
+        for text in _HARD_TEXTS + [f"{token}a {token} {token}b" for token in added[:4] + added[4:][-4:]]:
+            try:
+                expected = self.library.encode([text], offsets=False)[0].ids
+            except LibraryError:
+                continue
+            tokens = self._run(fast.steps, fast, Texts.of([text]))
+            if tokens.ids[: tokens.bounds[0, 1]].tolist() != expected:
+                raise NoFastPath(f"the fast path differs from it on {text!a}")
+
+    @cached_property
+    def _clipper(self) -> Clipper:
+        return Clipper(self.library)
+
+    @property
+    def is_fast(self) -> bool:
+        return not isinstance(self._plan, str)
 
     @property
     def path(self) -> str:
         return f"library ({self._plan})" if isinstance(self._plan, str) else self._plan.name
 
-    def tokenize(self, texts: Texts, trims: tuple[Trim, ...] | None = None) -> Tokens:
-        """With `trims`, even none, the tokens have offsets. Raises RowError."""
-        size = byte_count(texts.bounds)
-        if size <= _BYTES_AT_ONCE:
-            return self._tokenize(texts, size, trims)
-        parts = []
-        ends = lengths_of(texts.bounds).cumsum()
-        starts = [0, *np.flatnonzero(np.diff(ends // _BYTES_AT_ONCE)) + 1]
-        for start, stop in zip(starts, [*starts[1:], len(ends)], strict=True):
-            bounds = texts.bounds[start:stop]
-            try:
-                part = self._tokenize(Texts(texts.data, bounds), byte_count(bounds), trims)
-            except RowError as error:
-                raise RowError(start + error.position, error.cause) from None
-            parts.append(part._replace(ids=part.ids[: part.bounds[-1, 1]].copy()))
-        return _concatenate(parts)
+    def tokenize(
+        self, texts: Texts, trims: tuple[Trim, ...] | None = None, keep: Keep | None = None, most_ids: int | None = None
+    ) -> Tokens:
+        """With `trims`, even none, the tokens have offsets. With `keep`, a row may stop past that many tokens.
 
-    def _tokenize(self, texts: Texts, size: int, trims: tuple[Trim, ...] | None) -> Tokens:
-        if trims is None and not isinstance(fast := self._plan, str):
+        Raises RowError, and MemoryError past `most_ids`.
+        """
+        fast = self._plan if trims is None else ""
+        if isinstance(fast, str):
+            return in_chunks(partial(self._by_library, trims=trims), texts, most_ids, threads=False)
+        if keep is None or longest_span(texts.bounds) <= keep.long_row:
+            return self._in_kernels(fast.steps, fast, texts, most_ids)
+
+        steps = list(fast.steps)
+        if fast.words_after is not None:
+            steps.insert(fast.words_after, partial(drop_edge_words, keep))
+        try:
+            groups = self._clipper.settle(texts, keep, lambda clipped: self._clipped(steps, fast, clipped, most_ids))
+        except (NoFastPath, LibraryError):
+            groups = []
+        bounds = texts.bounds.copy()
+        for rows, _ in groups:
+            bounds[rows] = 0
+        rest: tuple[Array, Tokens] = (
+            np.arange(len(bounds)),
+            self._in_kernels(fast.steps, fast, Texts(texts.data, bounds), most_ids),
+        )
+        return join([rest, *groups], len(bounds), sum(lengths_of(tokens.bounds).sum() for _, tokens in [rest, *groups]))
+
+    def _clipped(self, steps: list[Step], fast: Plan, texts: Texts, most_ids: int | None) -> Tokens:
+        return in_chunks(partial(self._run, steps, fast), texts, most_ids, threads=True)
+
+    def _in_kernels(self, steps: list[Step], fast: Plan, texts: Texts, most_ids: int | None) -> Tokens:
+        def tokenize(chunk: Texts) -> Tokens:
             try:
-                pieces = gather(texts, size)
-                for step in fast.steps:
-                    pieces = step(pieces)
-                return fast.model(pieces, len(texts.bounds))
-            except NoFastPath:
-                pass
+                return self._run(steps, fast, chunk)
+            except (NoFastPath, LibraryError):
+                return self._by_library(chunk, None)
+
+        return in_chunks(tokenize, texts, most_ids, threads=True)
+
+    def _run(self, steps: list[Step], fast: Plan, texts: Texts) -> Tokens:
+        pieces = gather(texts)
+        for step in steps:
+            pieces = step(pieces)
+        return fast.model(pieces, len(texts.bounds))
+
+    def _by_library(self, texts: Texts, trims: tuple[Trim, ...] | None) -> Tokens:
         return self.whole_rows.tokenize(texts.strings(), trims)
-
-
-def _concatenate(parts: Sequence[Tokens]) -> Tokens:
-    vanished = [np.zeros(len(p.bounds), np.bool_) if p.vanished is None else p.vanished for p in parts]
-    offsets = [part.offsets for part in parts if part.offsets is not None]
-    return Tokens(
-        np.concatenate([part.ids for part in parts]),
-        bounds_of(np.concatenate([lengths_of(part.bounds) for part in parts])),
-        np.concatenate(vanished),
-        np.concatenate(offsets) if offsets else None,
-    )

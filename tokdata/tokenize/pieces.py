@@ -83,6 +83,14 @@ def byte_count(bounds: Array) -> int:
 
 
 @kernel
+def longest_span(bounds: Array) -> int:
+    longest = 0
+    for row in range(len(bounds)):
+        longest = max(longest, bounds[row, 1] - bounds[row, 0])
+    return longest
+
+
+@kernel
 def _gather(source: Array, bounds: Array, data: Array, spans: Array) -> int:
     count = at = 0
     for row in range(len(bounds)):
@@ -94,8 +102,9 @@ def _gather(source: Array, bounds: Array, data: Array, spans: Array) -> int:
     return count
 
 
-def gather(texts: Texts, size: int) -> Pieces:
-    """Rows of `size` bytes in all, side by side, each as one piece."""
+def gather(texts: Texts) -> Pieces:
+    """Rows side by side, each as one piece."""
+    size = byte_count(texts.bounds)
     data = room_for_text(size)
     spans = np.empty((2 * len(texts.bounds), 2), np.int32)
     return Pieces.of(data, size, spans[: _gather(texts.data, texts.bounds, data, spans)])

@@ -1,77 +1,166 @@
 """The allow-list: which steps reproduce a config, judged by its structure alone."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import numpy as np
-
-from tokdata.config.library import Library, Spec
-from tokdata.ragged import Array, Texts, Tokens, lengths_of
-from tokdata.tokenize.added import FindAddedTokens
-from tokdata.tokenize.alphabet import Alphabet
+from tokdata.config.library import Library, Spec, normalizer
+from tokdata.ragged import Tokens
+from tokdata.tokenize.models import bpe
+from tokdata.tokenize.models.alphabet import Alphabet
+from tokdata.tokenize.models.unigram import Unigram
+from tokdata.tokenize.models.wordpiece import WordPiece
+from tokdata.tokenize.models.words import AskLibrary, WordModel
 from tokdata.tokenize.pieces import NoFastPath, Pieces, Step
-from tokdata.tokenize.split import SplitByClass
+from tokdata.tokenize.steps.added import FindAddedTokens
+from tokdata.tokenize.steps.edit import Prepend, ReplaceLiteral, ReplaceRuns, Strip
+from tokdata.tokenize.steps.normalize import map_chars
+from tokdata.tokenize.steps.patterns import GPT2, PATTERNS, SplitByPattern
+from tokdata.tokenize.steps.split import SplitBefore, SplitByClass
 from tokdata.tokenize.table import PieceTable
+
+_CHAR_MAPS = ("BertNormalizer", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", "Nmt", "Precompiled", "StripAccents")
+_RUNS = {" {2,}": (" ", 2), " +": (" ", 1), r"\s+": (r"\s", 1)}
+_DEEPSEEK_CJK = "[一-龥\u3040-ゟ゠-ヿ]+"
+_SPLITTERS = (SplitBefore, SplitByClass, SplitByPattern)
 
 
 class Plan(NamedTuple):
     name: str
     steps: list[Step]
     model: Callable[[Pieces, int], Tokens]
+    words_after: int | None
+    """After how many steps the pieces are words. None if a character's id never depends on its neighbours."""
 
 
 def plan(library: Library) -> Plan:
     """Raises NoFastPath for a config with anything that is not on the list."""
     if library.option("dropout"):
         raise NoFastPath("BPE dropout is random")
-    if library.option("unk_token") is not None and library.unknown_id is None:
-        raise NoFastPath("the unknown token is not in the vocabulary")
-    if library.normalizers:
-        raise NoFastPath(f"the normalizer {library.normalizers[0]['type']}")
-    steps = [*_added(library, normalized=False), *_added(library, normalized=True)]
-
+    steps = [
+        *_added(library, normalized=False),
+        *(step for spec in library.normalizers for step in _normalizer(spec)),
+        *_added(library, normalized=True),
+    ]
     splitters = library.pre_tokenizers
+    byte_level = bool(splitters) and splitters[-1]["type"] == "ByteLevel"
     if _is_alphabet(library):
-        byte_level = [step["type"] for step in splitters] == ["ByteLevel"] and not splitters[0]["add_prefix_space"]
-        if byte_level or all(map(_only_cuts, splitters)):
-            return Plan("character table", steps, Alphabet(library, byte_level))
-    if library.option("byte_fallback") or library.model_type == "Unigram":
-        raise NoFastPath("this model")
-    steps += map(_splitter, splitters)
-    return Plan("piece table", steps, PieceTable(partial(_ask_library, library)))
+        return Plan("character table", steps, Alphabet(library, byte_level), None)
+
+    steps += [step for place in range(len(splitters)) for step in _pre_tokenizer(library, place)]
+    name, model = _word_model(library, byte_level)
+    words_after = len(steps)
+    if isinstance(model, bpe.Bpe) and model.seams:
+        words_after += not any(isinstance(step, _SPLITTERS) for step in steps)
+        steps.append(model.seams)
+    return Plan(f"piece table, {name}", steps, PieceTable(model), words_after)
 
 
 def _added(library: Library, *, normalized: bool) -> list[Step]:
     tokens = [token for token in library.added_tokens if token.normalized == normalized]
-    patterns = [token.content for token in tokens]
+    normalize = normalizer(library.normalizers) if normalized and tokens else str
+    patterns = [normalize(token.content) for token in tokens]
     return [FindAddedTokens(tokens, patterns, library.split_special_tokens)] if tokens else []
+
+
+def _normalizer(spec: Spec) -> Iterator[Step]:
+    match spec:
+        case {"type": kind} if kind in _CHAR_MAPS:
+            yield map_chars(spec)
+        case {"type": "Replace", "pattern": {"String": literal}, "content": content} if literal:
+            yield map_chars(spec) if len(literal) == 1 else ReplaceLiteral(literal, content)
+        case {"type": "Replace", "pattern": {"Regex": pattern}, "content": content} if pattern in _RUNS:
+            yield ReplaceRuns(*_RUNS[pattern], content)
+        case {"type": "Prepend", "prepend": prefix}:
+            yield Prepend(prefix, unless_present=False)
+        case {"type": "Strip"}:
+            yield Strip(spec["strip_left"], spec["strip_right"])
+        case _:
+            raise _unlisted("normalizer", spec)
+
+
+def _pre_tokenizer(library: Library, place: int) -> Iterator[Step]:
+    match spec := library.pre_tokenizers[place]:
+        case {"type": "Whitespace" | "WhitespaceSplit"} | {"type": "Punctuation", "behavior": "Contiguous" | "Removed"}:
+            yield SplitByClass(spec, isolates=False)
+        case {"type": "BertPreTokenizer"} | {"type": "Punctuation", "behavior": "Isolated"}:
+            yield SplitByClass(spec, isolates=True)
+        case {"type": "Digits"}:
+            yield SplitByClass(spec, isolates=spec["individual_digits"])
+        case {"type": "ByteLevel"} if place == len(library.pre_tokenizers) - 1:
+            if spec["add_prefix_space"]:
+                yield Prepend(" ", unless_present=True)
+            if spec["use_regex"]:
+                yield SplitByPattern(GPT2)
+        # "first" goes by the place in the original text, which only untouched pieces still tell.
+        case {"type": "Metaspace", "prepend_scheme": scheme} if scheme != "first" or not (place or library.normalizers):
+            marker = spec["replacement"]
+            if not place or library.pre_tokenizers[place - 1]["type"] != "WhitespaceSplit":
+                yield map_chars({"type": "Replace", "pattern": {"String": " "}, "content": marker})
+            if scheme != "never":
+                yield Prepend(marker, unless_present=True, first_only=scheme == "first")
+            if spec["split"]:
+                yield SplitBefore(marker)
+        case {"type": "Split", "pattern": {"String": " "}, "invert": False} if not place and _has_no_spaces(library):
+            pass
+        case {"type": "Split", "pattern": {"Regex": pattern}}:
+            yield _regex_split(spec, pattern.replace("\r", r"\r").replace("\n", r"\n"))
+        case _:
+            raise _unlisted("pre-tokenizer", spec)
+
+
+def _regex_split(spec: Spec, pattern: str) -> Step:
+    isolates = spec["behavior"] == "Isolated"
+    if pattern == _DEEPSEEK_CJK and isolates:
+        return SplitByClass(spec, isolates=False)
+    if pattern in PATTERNS and _keeps_matches(spec):
+        return SplitByPattern(pattern, keeps_gaps=isolates)
+    raise _unlisted("pre-tokenizer", spec)
+
+
+def _keeps_matches(spec: Spec) -> bool:
+    return bool(spec["behavior"] == "Isolated" or (spec["behavior"] == "Removed" and spec["invert"]))
+
+
+def _has_no_spaces(library: Library) -> bool:
+    last = library.normalizers[-1] if library.normalizers else {}
+    return last.get("pattern") == {"String": " "} and " " not in last["content"]
+
+
+def _unlisted(role: str, spec: Spec) -> NoFastPath:
+    detail = "this pattern" if "pattern" in spec else "these settings, or in this place"
+    return NoFastPath(f"no kernel for the {role} {spec['type']} with {detail}")
 
 
 def _is_alphabet(library: Library) -> bool:
     """Whether a character's id is the same wherever it stands, so that cuts make no difference."""
-    options = (
-        "continuing_subword_prefix",
-        "end_of_word_suffix",
-        "byte_fallback",
-        "ignore_merges",
-        "fuse_unk",
+    options = ("continuing_subword_prefix", "end_of_word_suffix", "byte_fallback", "ignore_merges", "fuse_unk")
+    if (
+        library.model_type != "BPE"
+        or any(map(library.option, options))
+        or library.normalizers
+        or _lacks_unknown(library)
+    ):
+        return False
+    splitters = library.pre_tokenizers
+    if splitters and splitters[-1]["type"] == "ByteLevel" and not splitters[-1]["add_prefix_space"]:
+        splitters = splitters[:-1]
+    only_cut = all(
+        s["type"] in ("Split", "Digits", "Punctuation") and s.get("behavior") != "Removed" for s in splitters
     )
-    return library.model_type == "BPE" and not any(map(library.option, options)) and not library.has_merges()
+    return only_cut and not library.model["merges"]
 
 
-def _only_cuts(spec: Spec) -> bool:
-    return spec["type"] in ("Split", "Digits", "Punctuation") and spec.get("behavior") != "Removed"
+def _lacks_unknown(library: Library) -> bool:
+    """Whether the library fails on unknown text. It then has to be the one to meet it."""
+    return library.unknown_id is None and (library.model_type != "BPE" or library.option("unk_token") is not None)
 
 
-def _splitter(spec: Spec) -> Step:
-    match spec:
-        case {"type": "Whitespace" | "WhitespaceSplit"}:
-            return SplitByClass(spec, isolates=False)
-    raise NoFastPath(f"the pre-tokenizer {spec['type']}")
-
-
-def _ask_library(library: Library, data: Array, words: Array) -> tuple[Array, Array, Array]:
-    rows, covered = library.encode_words(Texts(data, words).strings())
-    tokens = Tokens.of(rows)
-    return tokens.ids, lengths_of(tokens.bounds).astype(np.int32), np.array(covered) < lengths_of(words)
+def _word_model(library: Library, byte_level: bool) -> tuple[str, WordModel]:
+    kind, unknown = library.model_type, library.unknown_id
+    if kind == "BPE" and bpe.has_kernel(library, byte_level) and not _lacks_unknown(library):
+        return "BPE kernel", bpe.Bpe(library, byte_level)
+    if kind in ("WordPiece", "WordLevel", "Unigram") and unknown is not None and not byte_level:
+        return f"{kind} kernel", (Unigram if kind == "Unigram" else WordPiece)(library, unknown)
+    if library.model.get("byte_fallback"):
+        raise NoFastPath("byte fallback with these settings can give a word more ids than bytes")
+    return "new pieces from the library", AskLibrary(library, byte_level)

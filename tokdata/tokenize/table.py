@@ -4,22 +4,18 @@ A slot is 32 bytes: two words of key, then a count and up to three ids. A piece 
 own key. A longer piece, or a longer list of ids, lies in a pool, and hits compare every byte.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tokdata.jit import copy, inlined, kernel, load_word, signed, unsigned
-from tokdata.ragged import Array, Tokens
+from tokdata.ragged import Array, Tokens, with_room
+from tokdata.tokenize.models.words import WordModel
 from tokdata.tokenize.pieces import ROW_END, SLACK, TOKEN, Pieces, put, span_at
 
-WordModel = Callable[[Array, Array], tuple[Array, Array, Array]]
-"""From text and the spans of words to their ids, each word's count of ids, and whether it lost characters.
-A word has no more ids than bytes."""
-
-MAX_BYTES = 64 << 20
+MAX_BYTES = 32 << 20
 """One table's cap, half for slots and half for pools. An encoder keeps at most two tables."""
-_SLOT_BYTES, _FIRST_SLOTS, _PIECES_AT_ONCE = 32, 1 << 15, 1 << 13
+_SLOT_BYTES, _FIRST_SLOTS = 32, 1 << 13
 _COUNT, _FIRST_ID, _INLINE_IDS = 4, 5, 3
 _VANISHED = 1 << 30
 _LONG = np.uint64(0xFF << 56)
@@ -73,16 +69,9 @@ def _find_long(data: Array, start: int, size: int, slots: Array, keys: Array, fr
 
 @kernel
 def _look_up(
-    data: Array,
-    spans: Array,
-    slots: Array,
-    keys: Array,
-    key_bytes: int,
-    found: Array,
-    new: Array,
-    new_slots: Array,
-) -> tuple[int, int]:
-    """Find or claim a slot for each piece, and list the pieces that are new."""
+    data: Array, spans: Array, slots: Array, keys: Array, key_bytes: int, found: Array, new: Array, new_slots: Array
+) -> tuple[int, int, int]:
+    """Find or claim a slot for each piece, and list those that are new. Stops when that list is full."""
     count = 0
     for index in range(len(spans)):
         start, end = span_at(spans, index)
@@ -97,7 +86,9 @@ def _look_up(
         if is_new:
             new_slots[count] = slot
             count = put(new, count, start, end)
-    return count, key_bytes
+            if count == len(new):
+                return index + 1, count, key_bytes
+    return len(spans), count, key_bytes
 
 
 @kernel
@@ -152,20 +143,10 @@ def _rehash(old: Array, slots: Array) -> None:
             copy(old[entry], 0, 4, slots[slot], 0)
 
 
-def _with_room(pool: Array, used: int, more: int) -> Array:
-    if used + more <= len(pool):
-        return pool
-    grown = np.empty(2 * used + more, pool.dtype)
-    grown[:used] = pool[:used]
-    return grown
-
-
 class _Table:
     """Used by one thread at a time."""
 
     def __init__(self) -> None:
-        self._found, self._new_slots = np.empty((2, _PIECES_AT_ONCE), np.int32)
-        self._new = np.empty((_PIECES_AT_ONCE, 2), np.int32)
         self.ever_vanished = False
         self._clear(_FIRST_SLOTS)
 
@@ -184,33 +165,40 @@ class _Table:
     def _make_room(self) -> None:
         """Grow, or at the cap start afresh: frequent pieces are back within a few batches."""
         old = self._slots
-        crowded = self._entries + _PIECES_AT_ONCE > len(old) // 2
+        crowded = self._entries >= len(old) // 2
         largest = max(MAX_BYTES // 2 // _SLOT_BYTES, _FIRST_SLOTS)
         if (crowded and len(old) >= largest) or self._key_bytes + 4 * self._pooled > MAX_BYTES // 2:
             self._clear(len(old))
         elif crowded:
-            self._allocate(min(4 * len(old), largest))
+            self._allocate(min(8 * len(old), largest))
             _rehash(old, self._slots)
 
     def tokenize(self, pieces: Pieces, rows: int, model: WordModel) -> Tokens:
         data = pieces.data
         ids = np.empty(len(data) + len(pieces.spans), np.int32)
         bounds, vanished = np.empty((rows, 2), np.int64), np.empty(rows, np.bool_)
-        progress = 0, 0, 0
-        for start in range(0, len(pieces.spans), _PIECES_AT_ONCE):
-            spans = pieces.spans[start : start + _PIECES_AT_ONCE]
-            self._keys = _with_room(self._keys, self._key_bytes, len(data) + SLACK)
-            new, self._key_bytes = _look_up(
-                data, spans, self._slots, self._keys, self._key_bytes, self._found, self._new, self._new_slots
+        progress, spans = (0, 0, 0), pieces.spans
+        while len(spans):
+            room = min(len(spans), len(self._slots) // 2 - self._entries)
+            found, new, new_slots = (
+                np.empty(len(spans), np.int32),
+                np.empty((room, 2), np.int32),
+                np.empty(room, np.int32),
             )
-            if new:
-                answers = model(data, self._new[:new])
-                self._pool = _with_room(self._pool, self._pooled, len(answers[0]))
-                self._pooled = _store(self._values, self._pool, self._pooled, self._new_slots, *answers)
-                self._entries += new
-                self.ever_vanished = self.ever_vanished or answers[2].tobytes().find(1) >= 0
-            progress = _emit(spans, self._found, self._values, self._pool, ids, bounds, vanished, *progress)
-            self._make_room()
+            self._keys = with_room(self._keys, self._key_bytes, len(data) + SLACK)
+            done, count, self._key_bytes = _look_up(
+                data, spans, self._slots, self._keys, self._key_bytes, found, new, new_slots
+            )
+            if count:
+                answers = model(data, new[:count])
+                self._pool = with_room(self._pool, self._pooled, len(answers.ids))
+                self._pooled = _store(self._values, self._pool, self._pooled, new_slots, *answers)
+                self._entries += count
+                self.ever_vanished = self.ever_vanished or 1 in answers.vanished.tobytes()
+            progress = _emit(spans[:done], found, self._values, self._pool, ids, bounds, vanished, *progress)
+            spans = spans[done:]
+            if count:
+                self._make_room()
         return Tokens(ids, bounds, vanished if self.ever_vanished else None)
 
 

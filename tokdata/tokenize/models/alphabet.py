@@ -3,7 +3,7 @@
 import numpy as np
 
 from tokdata.config.library import Library
-from tokdata.jit import char_at, kernel, signed, unsigned
+from tokdata.jit import char_at, inlined, kernel, signed, unsigned
 from tokdata.ragged import Array, Tokens
 from tokdata.tokenize.pieces import ROW_END, TOKEN, Pieces, span_at
 
@@ -19,6 +19,12 @@ def _byte_symbols() -> str:
 
 
 BYTE_SYMBOLS = _byte_symbols()
+
+
+@inlined
+def symbol_at(data: Array, at: int, by_byte: bool) -> tuple[int, int]:
+    """The byte or the code point at a position, and its size."""
+    return (signed(data[unsigned(at)]), 1) if by_byte else char_at(data, at)
 
 
 @kernel
@@ -37,7 +43,7 @@ def _spell(
             count += 1
         else:
             while at < end:
-                code, size = (signed(data[unsigned(at)]), 1) if by_byte else char_at(data, at)
+                code, size = symbol_at(data, at, by_byte)
                 ids[unsigned(count)] = token = symbol_ids[unsigned(min(code, len(symbol_ids) - 1))]
                 count += token >= 0
                 signs |= token
@@ -50,7 +56,7 @@ def symbol_ids(library: Library, byte_level: bool, missing: int) -> Array:
     if byte_level:
         found = map(library.model_id, BYTE_SYMBOLS)
         return np.array([missing if token_id is None else token_id for token_id in found], np.int32)
-    singles = {ord(token): token_id for token, token_id in library.vocab().items() if len(token) == 1}
+    singles = {ord(token): token_id for token, token_id in library.model["vocab"].items() if len(token) == 1}
     ids = np.full(max(singles, default=0) + 2, missing, np.int32)
     ids[list(singles)] = list(singles.values())
     return ids

@@ -5,6 +5,7 @@ from tokdata.jit import char_at, kernel, unsigned
 from tokdata.ragged import Array
 from tokdata.tokenize.chars import APART, REMOVED, split_kinds
 from tokdata.tokenize.pieces import Pieces, put, span_at
+from tokdata.tokenize.steps.edit import starts_with, utf8
 
 
 @kernel
@@ -41,3 +42,26 @@ class SplitByClass:
         out = pieces.room_for_spans()
         count = _split(pieces.data, pieces.spans, self._kinds.covering(pieces), self._alone, out)
         return pieces.cut_into(out[:count])
+
+
+@kernel
+def _split_before(data: Array, spans: Array, marker: Array, out: Array) -> int:
+    count = 0
+    for index in range(len(spans)):
+        start, end = span_at(spans, index)
+        for at in range(start + 1, end if start >= 0 else start):
+            if data[unsigned(at)] == marker[0] and starts_with(data, at, end, marker):
+                count, start = put(out, count, start, at), at
+        count = put(out, count, start, end)
+    return count
+
+
+class SplitBefore:
+    """Each occurrence of one character starts a piece."""
+
+    def __init__(self, marker: str) -> None:
+        self._marker = utf8(marker)
+
+    def __call__(self, pieces: Pieces) -> Pieces:
+        out = pieces.room_for_spans()
+        return pieces.cut_into(out[: _split_before(pieces.data, pieces.spans, self._marker, out)])

@@ -64,8 +64,9 @@ class FindAddedTokens:
     def __init__(self, tokens: Sequence[AddedToken], patterns: Sequence[str], split_special_tokens: bool) -> None:
         if "" in patterns or len(set(patterns)) < len(patterns):
             raise NoFastPath("added tokens that normalize to nothing, or to the same text")
-        if any(token.rstrip for token in tokens) and any(pattern[0].isspace() for pattern in patterns):
-            raise NoFastPath("an added token that strips the spaces which begin another")
+        spaced = [token for token, pattern in zip(tokens, patterns, strict=True) if pattern[0].isspace()]
+        if any(token.rstrip for token in tokens) and any(token.lstrip or token.rstrip for token in spaced):
+            raise NoFastPath("added tokens that strip each other's spaces")
         self._trie = build_trie(Texts.of(patterns), np.arange(len(patterns)))
         self._tokens = np.array(
             [(t.id, t.special and split_special_tokens, t.single_word, t.lstrip, t.rstrip) for t in tokens],

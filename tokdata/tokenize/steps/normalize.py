@@ -1,0 +1,156 @@
+"""Normalizers that map each character to a form of its own, learned by asking the library.
+
+Exact because the only characters whose form can depend on a neighbour are those that `_JOINING` lists. Each of
+them goes to the library in a cluster that reaches out until two plain characters meet on either side.
+"""
+
+import json
+from collections.abc import Callable
+from functools import cache, lru_cache
+
+import numpy as np
+
+from tokdata.config.library import Spec, normalizer
+from tokdata.jit import char_at, char_before, copy, inlined, kernel, signed, store_word, unsigned
+from tokdata.ragged import Array, Texts
+from tokdata.tokenize.chars import CharTable, codes_of, matches, text_of
+from tokdata.tokenize.pieces import Pieces, put, room_for_text, span_at
+from tokdata.tokenize.steps.edit import splice
+
+_JAMO = "\u1100-\u11ff\ua960-\ua97f\ud7b0-\ud7ff"
+# Unicode's normal forms reorder and compose marks and Hangul jamo. Unassigned code points may be either.
+_COMBINING = rf"[\p{{M}}\p{{Cn}}{_JAMO}]"
+# SentencePiece's map works on graphemes, which these can extend as well.
+_IN_GRAPHEMES = rf"[\p{{M}}\p{{Cn}}\p{{Cf}}{_JAMO}\r\u0d4e\u0e33\u0eb3\uff9e\uff9f\x{{10000}}-\x{{10ffff}}]"
+_JOINING = dict.fromkeys(["NFC", "NFD", "NFKC", "NFKD", "BertNormalizer"], _COMBINING) | {"Precompiled": _IN_GRAPHEMES}
+_SEPARATOR = "\ua500"  # A letter without case or decomposition.
+_LONGEST_FORM, _ASK = 15, 0xFF
+
+
+def _forms(normalize: Callable[[str], str], codes: Array) -> list[bytes]:
+    separated = np.full(2 * len(codes) - 1, ord(_SEPARATOR))
+    separated[::2] = codes
+    normal = normalize(text_of(separated)).encode()
+    forms = [normal] if len(codes) == 1 else normal.split(_SEPARATOR.encode())
+    if len(forms) == len(codes):
+        return forms
+    return [form for half in np.array_split(codes, 2) for form in _forms(normalize, half)]
+
+
+def _learn(spec: Spec, normalize: Callable[[str], str], codes: Array) -> Array:
+    """Sixteen bytes for each character: its form, and last the form's length or _ASK."""
+    strips_accents = spec["lowercase"] if spec.get("strip_accents", False) is None else spec.get("strip_accents", True)
+    joining = _JOINING.get(spec["type"]) if strips_accents else None
+    asks = matches(joining, codes) if joining else np.zeros(len(codes), np.bool_)
+    # The separator splits any string that holds it, so it is kept out of the question.
+    asks |= codes == ord(_SEPARATOR)
+    forms = _forms(normalize, np.where(asks, ord("a"), codes))
+    sizes = np.fromiter(map(len, forms), np.int64, len(forms))
+    if joining and spec["type"] == "BertNormalizer":  # Marks meet across a character that it removes.
+        asks |= sizes == 0
+    if spec["type"] in ("NFKC", "NFKD"):  # Some letters are marks or jamo in disguise.
+        asks |= matches(_COMBINING, codes_of("".join(form.decode()[0] for form in forms)))
+    table = np.array(forms, f"S{_LONGEST_FORM + 1}").view(np.uint8).reshape(len(codes), -1)
+    table[:, _LONGEST_FORM] = np.where(asks | (sizes > _LONGEST_FORM), _ASK, sizes)
+    return table.view(np.uint64)
+
+
+@inlined
+def _size(forms: Array, code: int) -> int:
+    return signed(forms[unsigned(code), 1] >> unsigned(56))
+
+
+@inlined
+def _cluster_end(data: Array, forms: Array, at: int, end: int) -> int:
+    after_plain = False
+    while at < end:
+        code, size = char_at(data, at)
+        if after_plain and _size(forms, code) != _ASK:
+            break
+        after_plain = _size(forms, code) != _ASK
+        at += size
+    return at
+
+
+@inlined
+def _map_ascii(data: Array, at: int, end: int, simple: Array, text: Array, written: int) -> int:
+    """Map bytes for as long as each has a one-byte form, and return how many those were."""
+    for step in range(end - at):
+        text[unsigned(written + step)] = form = simple[data[unsigned(at + step)]]
+        if form == _ASK:
+            return step
+    return end - at
+
+
+@kernel
+def _map(
+    data: Array, spans: Array, forms: Array, simple: Array, text: Array, out: Array, clusters: Array
+) -> tuple[int, int, int]:
+    """Clusters are copied as they are, and their places listed."""
+    count = written = cluster_count = 0
+    for index in range(len(spans)):
+        first, end = span_at(spans, index)
+        if first < 0:
+            count = put(out, count, first, end)
+            continue
+        at, start = first, written
+        while at < end:
+            if simple[data[unsigned(at)]] != _ASK:
+                run = _map_ascii(data, at, end, simple, text, written)
+                at, written = at + run, written + run
+                continue
+            code, size = char_at(data, at)
+            if _size(forms, code) != _ASK:
+                store_word(text, written, forms[unsigned(code), 0])
+                store_word(text, written + 8, forms[unsigned(code), 1])
+                at, written = at + size, written + _size(forms, code)
+                continue
+            stop = _cluster_end(data, forms, at, end)
+            if at > first:
+                at = char_before(data, at)
+                written -= _size(forms, char_at(data, at)[0])
+            cluster_count = put(clusters, cluster_count, written, written + stop - at)
+            at, written = stop, copy(data, at, stop - at, text, written)
+        if written > start:
+            count = put(out, count, start, written)
+    return count, written, cluster_count
+
+
+class MapChars:
+    def __init__(self, spec: Spec) -> None:
+        self._normalize = normalize = normalizer([spec])
+        self._forms = CharTable(lambda codes: _learn(spec, normalize, codes))
+        self._remembered = lru_cache(1 << 15)(self._ask)
+        ascii_forms = self._forms.common[:128].view(np.uint8)
+        sizes = ascii_forms[:, _LONGEST_FORM]
+        self._simple = np.full(256, _ASK, np.uint8)
+        self._simple[:128] = np.where(sizes == 1, ascii_forms[:, 0], _ASK)
+        # The most that a form outgrows its character, which has two bytes or more outside ASCII.
+        self._growth = max(int(sizes[sizes != _ASK].max(initial=1)), _LONGEST_FORM // 2 + 1)
+
+    def _ask(self, cluster: bytes) -> bytes:
+        return self._normalize(cluster.decode()).encode()
+
+    def __call__(self, pieces: Pieces) -> Pieces:
+        text = room_for_text(self._growth * len(pieces.data))
+        out, clusters = np.empty_like(pieces.spans), pieces.room_for_spans()
+        forms = self._forms.covering(pieces)
+        count, size, cluster_count = _map(pieces.data, pieces.spans, forms, self._simple, text, out, clusters)
+        if cluster_count:
+            clusters = clusters[:cluster_count]
+            raw = text[:size].tobytes()
+            asked = [raw[start:end] for start, end in clusters.tolist()]
+            answers = [self._remembered(cluster) if len(cluster) < 32 else self._ask(cluster) for cluster in asked]
+            if answers != asked:
+                return splice(text[:size], out[:count], clusters, Texts.of_bytes(answers))
+        return Pieces.of(text, size, out[:count])
+
+
+def map_chars(spec: Spec) -> MapChars:
+    """One for each normalizer, since learning takes a moment."""
+    return _map_chars(json.dumps(spec))
+
+
+@cache
+def _map_chars(spec: str) -> MapChars:
+    return MapChars(json.loads(spec))
