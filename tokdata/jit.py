@@ -47,31 +47,64 @@ def inlined(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
-def _word_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+LANES = 64
+_WORD, _VECTOR = ir.IntType(64), ir.VectorType(ir.IntType(32), LANES)
+
+
+def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
+    """The address of an array's element, counted flat, as a pointer to something wider."""
     data = context.make_array(signature.args[0])(context, builder, arguments[0])
     at = context.cast(builder, arguments[1], signature.args[1], numba.intp)
     if context.enable_boundscheck:
+        elements = 8 * context.get_abi_sizeof(kind) // signature.args[0].dtype.bitwidth
         cgutils.do_boundscheck(context, builder, at, data.nitems)
-        cgutils.do_boundscheck(context, builder, builder.add(at, at.type(7)), data.nitems)
-    return builder.bitcast(builder.gep(data.data, [at]), ir.IntType(64).as_pointer())
+        cgutils.do_boundscheck(context, builder, builder.add(at, at.type(elements - 1)), data.nitems)
+    return builder.bitcast(builder.gep(data.data, [at]), kind.as_pointer())
 
 
 def _load_word(typing_context: Any, data: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_word_pointer(context, builder, signature, arguments), align=1)
+        return builder.load(_pointer(context, builder, signature, arguments, _WORD), align=1)
 
     return numba.uint64(data, at), generate
 
 
 def _store_word(typing_context: Any, data: Any, at: Any, word: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], _word_pointer(context, builder, signature, arguments), align=1)
+        builder.store(arguments[2], _pointer(context, builder, signature, arguments, _WORD), align=1)
         return context.get_dummy_value()
 
     return numba.void(data, at, numba.uint64), generate
 
 
-# Eight bytes at any position of a byte array, as one little-endian number.
+def _least(typing_context: Any, data: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(_VECTOR.element, [_VECTOR])
+        reduce = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.smin.v{LANES}i32")
+        lanes = builder.load(_pointer(context, builder, signature, arguments, _VECTOR), align=4)
+        return builder.sext(builder.call(reduce, [lanes]), _WORD)
+
+    return numba.int64(data, at), generate
+
+
+def _prefetch(typing_context: Any, table: Any, row: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        offset = builder.mul(arguments[1], builder.extract_value(array.strides, 0))
+        address = cgutils.pointer_add(builder, array.data, offset, cgutils.voidptr_t)
+        hint = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, hint, "llvm.prefetch.p0")
+        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # Data, for reading, kept close.
+        return context.get_dummy_value()
+
+    return numba.void(table, numba.intp), generate
+
+
+# The smallest of LANES int32s.
+least: Callable[[Array, int], int] = intrinsic(_least)
+# Starts fetching a row of a table, so that it is in the cache when it is read.
+prefetch: Callable[[Array, int], None] = intrinsic(_prefetch)
+# Eight bytes at any position of an array, counted flat, as one little-endian number.
 load_word: Callable[[Array, int], Any] = intrinsic(_load_word)
 store_word: Callable[[Array, int, Any], None] = intrinsic(_store_word)
 

@@ -17,6 +17,7 @@ from tokdata.layout.truncate import Truncator
 from tokdata.notices import Notice, Notices, excerpt
 from tokdata.ragged import Array, Examples, Texts, Tokens
 from tokdata.source.select import Columns
+from tokdata.tokenize.bulk import PLAIN, Store
 from tokdata.tokenize.engine import Engine
 from tokdata.tokenize.long_rows import Keep
 from tokdata.tokenize.pieces import longest_span
@@ -66,27 +67,27 @@ class Pipeline:
     def encode(self, columns: Columns, rows: Array) -> Examples:
         return self.fit(columns, self.tokenize(columns, rows))
 
-    def tokenize(self, columns: Columns, rows: Array, most_ids: int | None = None) -> Examples:
+    def tokenize(self, columns: Columns, rows: Array, store: Store = PLAIN) -> Examples:
         """Some rows' tokens: all of them, or more than truncation can keep."""
         truncate = self.layout(pair=columns.second is not None).truncate
         keep = None
         if truncate and not truncate.rule.windows and not self.settings.refuse_unknown:
             keep = Keep(truncate.budget, truncate.rule.from_left)
-        examples = self._tokenize(columns, rows, keep, most_ids)
+        examples = self._tokenize(columns, rows, keep, store)
         if truncate and keep and truncate.needs_full_lengths(examples):
             sizes = [longest_span(texts.take(rows).bounds) for texts in (columns.first, columns.second) if texts]
             if max(sizes) > keep.long_row:
-                return self._tokenize(columns, rows, None, most_ids)
+                return self._tokenize(columns, rows, None, store)
         return examples
 
-    def _tokenize(self, columns: Columns, rows: Array, keep: Keep | None, most_ids: int | None) -> Examples:
+    def _tokenize(self, columns: Columns, rows: Array, keep: Keep | None, store: Store) -> Examples:
         texts = columns.first
         try:
-            first, second = self.engine.tokenize(texts.take(rows), self._trims, keep, most_ids), None
+            first, second = self.engine.tokenize(texts.take(rows), self._trims, keep, store), None
             if columns.second is not None:
                 texts = columns.second
-                most_ids = most_ids and max(most_ids - len(first.ids), 1)
-                second = self.engine.tokenize(texts.take(rows), self._trims, keep, most_ids)
+                store = store._replace(most_ids=max(store.most_ids - len(first.ids), 0))
+                second = self.engine.tokenize(texts.take(rows), self._trims, keep, store)
         except RowError as error:
             row = rows[error.position]
             raise ValueError(f"{_named(texts, row)} cannot be tokenized with this config: {error.cause}") from None

@@ -3,16 +3,18 @@
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 from torch.utils.data import get_worker_info
 
 from tokdata.pipeline import Pipeline
 from tokdata.ragged import Array, Examples
 from tokdata.source.select import Columns
+from tokdata.tokenize.bulk import Store
 from tokdata.tokenize.pieces import byte_count
 
 MAX_BYTES = 64 << 20
 """The cap on the ids that one dataset keeps."""
-_SAMPLE_SHARE = 128
+_SAMPLE_SHARE, _BYTES_A_ROW = 128, 40
 
 
 class RowReader:
@@ -51,11 +53,13 @@ class RowReader:
         # A worker reads only its share, and usually lives for one pass. The library is too slow to wait for.
         if get_worker_info() is not None or pipeline.settings.offsets or not pipeline.engine.is_fast:
             return
-        most_ids = (MAX_BYTES - 40 * len(self.rows)) // 4
+        largest_id = pipeline.config.library.largest_id
+        dtype = np.min_scalar_type(largest_id) if largest_id < 2**16 else np.dtype(np.int32)
+        most_ids = (MAX_BYTES - _BYTES_A_ROW * len(self.rows)) // dtype.itemsize
         if self._ids_read / self._rows_read * len(self.rows) < most_ids:
             # A row that cannot be tokenized fails when it is read, not before.
             with suppress(MemoryError, ValueError):
-                self._kept = pipeline.tokenize(self._columns, self.rows, most_ids)
+                self._kept = pipeline.tokenize(self._columns, self.rows, Store(dtype, most_ids))
 
 
 class WindowReader:

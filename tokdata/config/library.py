@@ -139,7 +139,16 @@ class Library:
         return spec or {}
 
     def forget_model(self) -> None:
-        self.__dict__.pop("model", None)
+        """Free the model's JSON, keeping the two facts that are wanted later."""
+        if "model" in self.__dict__:
+            _ = self.unknown_id, self.largest_id
+            del self.model
+
+    @cached_property
+    def largest_id(self) -> int:
+        vocab = self.model["vocab"]
+        ids = vocab.values() if isinstance(vocab, dict) else [len(vocab) - 1]
+        return int(max([0, *ids, *(token.id for token in self.added_tokens)]))
 
     def merges(self) -> tuple[list[str], list[str]]:
         """The left and the right side of each of BPE's merges, by rank."""

@@ -7,7 +7,7 @@ import torch
 
 from tokdata.config.settings import Padding, Settings
 from tokdata.config.template import FIRST, SECOND, Template
-from tokdata.jit import copy, kernel, unsigned
+from tokdata.jit import copy, inlined, kernel, prefetch, unsigned
 from tokdata.layout.truncate import NO_ROWS
 from tokdata.ragged import Array, Examples, Tokens, bounds_of
 
@@ -15,7 +15,6 @@ IGNORED = -100
 """The label that PyTorch's losses skip."""
 # What a slot of the template can write, besides a constant.
 _IDS, _POSITIONS = -1, -2
-_NO_IDS = np.empty(0, np.int32)
 
 
 @kernel
@@ -31,6 +30,16 @@ def _longest(slots: Array, first: Array, second: Array, lengths: Array) -> int:
     return longest
 
 
+@inlined
+def _fill(line: Array, at: int, count: int, value: int) -> None:
+    if value == 0 and count > 1:  # A constant zero compiles to memset, which is faster on long stretches.
+        for step in range(count):
+            line[unsigned(at + step)] = 0
+    else:
+        for step in range(count):
+            line[unsigned(at + step)] = value
+
+
 @kernel
 def _write(
     slots: Array, planes: Array, first_ids: Array, first: Array, second_ids: Array, second: Array,
@@ -38,7 +47,11 @@ def _write(
 ) -> None:  # fmt: skip
     """`planes[p]` holds what each slot writes to `out[p]`, and then that plane's pad."""
     width = out.shape[2]
-    for plane in range(len(planes)):
+    # The ids come last, which gives rows that lie far apart in memory time to arrive.
+    for row in range(len(first)):
+        prefetch(first_ids, first[row, 0])
+        prefetch(first_ids, first[row, 1])
+    for plane in range(len(planes) - 1, -1, -1):
         pad = planes[plane, len(slots)]
         for row in range(len(first)):
             line = out[plane, row]
@@ -46,20 +59,20 @@ def _write(
             at = start = pads if on_left else 0
             for index in range(len(slots)):
                 slot, value = slots[index], planes[plane, index]
-                ids, bounds = (second_ids, second) if slot == SECOND else (first_ids, first)
+                bounds = second if slot == SECOND else first
                 count = 1 if slot >= 0 else bounds[row, 1] - bounds[row, 0]
-                if value == _IDS:
-                    copy(ids, bounds[row, 0], count, line, at)
+                if value == _IDS and slot == SECOND:
+                    copy(second_ids, bounds[row, 0], count, line, at)
+                elif value == _IDS:
+                    copy(first_ids, bounds[row, 0], count, line, at)
                 elif value == _POSITIONS:
                     for step in range(count):
                         line[unsigned(at + step)] = first_position + at - start + step
                 else:
-                    for step in range(count):
-                        line[unsigned(at + step)] = value
+                    _fill(line, at, count, value)
                 at += count
             at = 0 if on_left else at
-            for step in range(pads):
-                line[unsigned(at + step)] = pad
+            _fill(line, at, pads, pad)
 
 
 def _lay_out(
@@ -71,7 +84,7 @@ def _lay_out(
     first_position: int = 0,
 ) -> tuple[Array, Array, int]:
     """A matrix for each plane, each row's length, and the longest."""
-    second_ids, second_bounds = (second.ids, second.bounds) if second else (_NO_IDS, NO_ROWS)
+    second_ids, second_bounds = (second.ids, second.bounds) if second else (first.ids, NO_ROWS)
     lengths = np.empty(len(first.bounds), np.int64)
     longest = _longest(slots, first.bounds, second_bounds, lengths)
     out = np.empty((len(planes), len(lengths), padding.width(longest)), np.int64)

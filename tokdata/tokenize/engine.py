@@ -1,5 +1,6 @@
 """Text to ids: by the fast path where the config has one, else through the library."""
 
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -7,11 +8,12 @@ import numpy as np
 
 from tokdata.config.library import Library, LibraryError
 from tokdata.config.template import Trim
-from tokdata.ragged import Array, Texts, Tokens, lengths_of
-from tokdata.tokenize.bulk import in_chunks, join
-from tokdata.tokenize.long_rows import Clipper, Keep, drop_edge_words
-from tokdata.tokenize.pieces import NoFastPath, Step, gather, longest_span
+from tokdata.ragged import Texts, Tokens
+from tokdata.tokenize.bulk import PLAIN, Store, in_chunks, join
+from tokdata.tokenize.long_rows import Clipper, Keep
+from tokdata.tokenize.pieces import NoFastPath, gather, longest_span
 from tokdata.tokenize.plan import Plan, plan
+from tokdata.tokenize.table import PieceTable
 from tokdata.tokenize.whole_rows import WholeRows
 
 _HARD_TEXTS = [
@@ -49,7 +51,7 @@ class Engine:
                 expected = self.library.encode([text], offsets=False)[0].ids
             except LibraryError:
                 continue
-            tokens = self._run(fast.steps, fast, Texts.of([text]))
+            tokens = self._run(fast, Texts.of([text]))
             if tokens.ids[: tokens.bounds[0, 1]].tolist() != expected:
                 raise NoFastPath(f"the fast path differs from it on {text!a}")
 
@@ -66,49 +68,39 @@ class Engine:
         return f"library ({self._plan})" if isinstance(self._plan, str) else self._plan.name
 
     def tokenize(
-        self, texts: Texts, trims: tuple[Trim, ...] | None = None, keep: Keep | None = None, most_ids: int | None = None
+        self, texts: Texts, trims: tuple[Trim, ...] | None = None, keep: Keep | None = None, store: Store = PLAIN
     ) -> Tokens:
         """With `trims`, even none, the tokens have offsets. With `keep`, a row may stop past that many tokens.
 
-        Raises RowError, and MemoryError past `most_ids`.
+        Raises RowError, and MemoryError where the ids do not fit `store`.
         """
         fast = self._plan if trims is None else ""
         if isinstance(fast, str):
-            return in_chunks(partial(self._by_library, trims=trims), texts, most_ids, threads=False)
-        if keep is None or longest_span(texts.bounds) <= keep.long_row:
-            return self._in_kernels(fast.steps, fast, texts, most_ids)
+            return in_chunks(partial(self._by_library, trims=trims), texts, store, threads=False)
+        groups = []
+        if keep is not None and longest_span(texts.bounds) > keep.long_row:
+            steps = list(fast.steps)
+            if isinstance(fast.model, PieceTable):  # An alphabet's ids never depend on their neighbours.
+                steps.append(partial(self._clipper.drop_edge, keep))
+            run = partial(in_chunks, partial(self._run, fast._replace(steps=steps)), store=store, threads=True)
+            with suppress(NoFastPath, LibraryError):
+                groups = self._clipper.settle(texts, keep, run)
+        if groups:
+            texts = Texts(texts.data, texts.bounds.copy())
+            texts.bounds[np.concatenate([rows for rows, _ in groups])] = 0
+        rest = in_chunks(partial(self._run_or_ask, fast), texts, store, threads=True)
+        count = len(texts.bounds)
+        return join([(np.arange(count), rest), *groups], count, len(rest.ids), store) if groups else rest
 
-        steps = list(fast.steps)
-        if fast.words_after is not None:
-            steps.insert(fast.words_after, partial(drop_edge_words, keep))
+    def _run_or_ask(self, fast: Plan, texts: Texts) -> Tokens:
         try:
-            groups = self._clipper.settle(texts, keep, lambda clipped: self._clipped(steps, fast, clipped, most_ids))
+            return self._run(fast, texts)
         except (NoFastPath, LibraryError):
-            groups = []
-        bounds = texts.bounds.copy()
-        for rows, _ in groups:
-            bounds[rows] = 0
-        rest: tuple[Array, Tokens] = (
-            np.arange(len(bounds)),
-            self._in_kernels(fast.steps, fast, Texts(texts.data, bounds), most_ids),
-        )
-        return join([rest, *groups], len(bounds), sum(lengths_of(tokens.bounds).sum() for _, tokens in [rest, *groups]))
+            return self._by_library(texts, None)
 
-    def _clipped(self, steps: list[Step], fast: Plan, texts: Texts, most_ids: int | None) -> Tokens:
-        return in_chunks(partial(self._run, steps, fast), texts, most_ids, threads=True)
-
-    def _in_kernels(self, steps: list[Step], fast: Plan, texts: Texts, most_ids: int | None) -> Tokens:
-        def tokenize(chunk: Texts) -> Tokens:
-            try:
-                return self._run(steps, fast, chunk)
-            except (NoFastPath, LibraryError):
-                return self._by_library(chunk, None)
-
-        return in_chunks(tokenize, texts, most_ids, threads=True)
-
-    def _run(self, steps: list[Step], fast: Plan, texts: Texts) -> Tokens:
+    def _run(self, fast: Plan, texts: Texts) -> Tokens:
         pieces = gather(texts)
-        for step in steps:
+        for step in fast.steps:
             pieces = step(pieces)
         return fast.model(pieces, len(texts.bounds))
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokdata.jit import copy, inlined, kernel, signed
+from tokdata.jit import copy, inlined, kernel, load_word, signed
 from tokdata.ragged import Array, Texts
 
 ROW_END, TOKEN = -1, -2
@@ -56,7 +56,8 @@ def room_for_text(size: int) -> Array:
 
 @inlined
 def span_at(spans: Array, index: int) -> tuple[int, int]:
-    return signed(spans[index, 0]), signed(spans[index, 1])
+    both = signed(load_word(spans, 2 * signed(index)))
+    return both << 32 >> 32, both >> 32
 
 
 @inlined

@@ -9,7 +9,7 @@ from tokdata.tokenize.models import bpe
 from tokdata.tokenize.models.alphabet import Alphabet
 from tokdata.tokenize.models.unigram import Unigram
 from tokdata.tokenize.models.wordpiece import WordPiece
-from tokdata.tokenize.models.words import AskLibrary, WordModel
+from tokdata.tokenize.models.words import AfterSteps, AskLibrary, WordModel
 from tokdata.tokenize.pieces import NoFastPath, Pieces, Step
 from tokdata.tokenize.steps.added import FindAddedTokens
 from tokdata.tokenize.steps.edit import Prepend, ReplaceLiteral, ReplaceRuns, Strip
@@ -21,15 +21,12 @@ from tokdata.tokenize.table import PieceTable
 _CHAR_MAPS = ("BertNormalizer", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", "Nmt", "Precompiled", "StripAccents")
 _RUNS = {" {2,}": (" ", 2), " +": (" ", 1), r"\s+": (r"\s", 1)}
 _DEEPSEEK_CJK = "[一-龥\u3040-ゟ゠-ヿ]+"
-_SPLITTERS = (SplitBefore, SplitByClass, SplitByPattern)
 
 
 class Plan(NamedTuple):
     name: str
     steps: list[Step]
     model: Callable[[Pieces, int], Tokens]
-    words_after: int | None
-    """After how many steps the pieces are words. None if a character's id never depends on its neighbours."""
 
 
 def plan(library: Library) -> Plan:
@@ -44,15 +41,17 @@ def plan(library: Library) -> Plan:
     splitters = library.pre_tokenizers
     byte_level = bool(splitters) and splitters[-1]["type"] == "ByteLevel"
     if _is_alphabet(library):
-        return Plan("character table", steps, Alphabet(library, byte_level), None)
+        return Plan("character table", steps, Alphabet(library, byte_level))
 
     steps += [step for place in range(len(splitters)) for step in _pre_tokenizer(library, place)]
     name, model = _word_model(library, byte_level)
-    words_after = len(steps)
-    if isinstance(model, bpe.Bpe) and model.seams:
-        words_after += not any(isinstance(step, _SPLITTERS) for step in steps)
-        steps.append(model.seams)
-    return Plan(f"piece table, {name}", steps, PieceTable(model), words_after)
+    name = f"piece table, {name}"
+    for place, step in enumerate(steps):
+        if cut := getattr(step, "cut", None):
+            return Plan(name, [*steps[:place], cut], PieceTable(AfterSteps(steps[place:], model)))
+    if isinstance(model, bpe.Bpe) and (seams := model.seams(library)):
+        steps.append(seams)
+    return Plan(name, steps, PieceTable(model))
 
 
 def _added(library: Library, *, normalized: bool) -> list[Step]:
@@ -85,7 +84,7 @@ def _pre_tokenizer(library: Library, place: int) -> Iterator[Step]:
         case {"type": "BertPreTokenizer"} | {"type": "Punctuation", "behavior": "Isolated"}:
             yield SplitByClass(spec, isolates=True)
         case {"type": "Digits"}:
-            yield SplitByClass(spec, isolates=spec["individual_digits"])
+            yield SplitByClass(spec, isolates=spec["individual_digits"], makes_words=False)
         case {"type": "ByteLevel"} if place == len(library.pre_tokenizers) - 1:
             if spec["add_prefix_space"]:
                 yield Prepend(" ", unless_present=True)
@@ -111,7 +110,7 @@ def _pre_tokenizer(library: Library, place: int) -> Iterator[Step]:
 def _regex_split(spec: Spec, pattern: str) -> Step:
     isolates = spec["behavior"] == "Isolated"
     if pattern == _DEEPSEEK_CJK and isolates:
-        return SplitByClass(spec, isolates=False)
+        return SplitByClass(spec, isolates=False, makes_words=False)
     if pattern in PATTERNS and _keeps_matches(spec):
         return SplitByPattern(pattern, keeps_gaps=isolates)
     raise _unlisted("pre-tokenizer", spec)
@@ -127,8 +126,8 @@ def _has_no_spaces(library: Library) -> bool:
 
 
 def _unlisted(role: str, spec: Spec) -> NoFastPath:
-    detail = "this pattern" if "pattern" in spec else "these settings, or in this place"
-    return NoFastPath(f"no kernel for the {role} {spec['type']} with {detail}")
+    listed_elsewhere = spec["type"] in ("ByteLevel", "Metaspace", "Punctuation", "Replace", "Split")
+    return NoFastPath(f"no kernel for the {role} {spec['type']}" + " as this config uses it" * listed_elsewhere)
 
 
 def _is_alphabet(library: Library) -> bool:
@@ -161,6 +160,4 @@ def _word_model(library: Library, byte_level: bool) -> tuple[str, WordModel]:
         return "BPE kernel", bpe.Bpe(library, byte_level)
     if kind in ("WordPiece", "WordLevel", "Unigram") and unknown is not None and not byte_level:
         return f"{kind} kernel", (Unigram if kind == "Unigram" else WordPiece)(library, unknown)
-    if library.model.get("byte_fallback"):
-        raise NoFastPath("byte fallback with these settings can give a word more ids than bytes")
     return "new pieces from the library", AskLibrary(library, byte_level)

@@ -8,37 +8,42 @@ from typing import Any
 
 import numpy as np
 
-from tokdata.jit import copy, inlined, kernel, load_word, signed, unsigned
+from tokdata.jit import copy, inlined, kernel, load_word, prefetch, signed, store_word, unsigned
 from tokdata.ragged import Array, Tokens, with_room
 from tokdata.tokenize.models.words import WordModel
 from tokdata.tokenize.pieces import ROW_END, SLACK, TOKEN, Pieces, put, span_at
 
 MAX_BYTES = 32 << 20
 """One table's cap, half for slots and half for pools. An encoder keeps at most two tables."""
-_SLOT_BYTES, _FIRST_SLOTS = 32, 1 << 13
+_SLOT_BYTES, _FIRST_SLOTS = 32, 1 << 12
 _COUNT, _FIRST_ID, _INLINE_IDS = 4, 5, 3
+_COPIED_AT_ONCE = 16
 _VANISHED = 1 << 30
+_NO_IDS = np.empty(0, np.int32)
 _LONG = np.uint64(0xFF << 56)
 _MASKS = np.array([(1 << 8 * min(max(size - 8, 0), 8)) - 1 for size in range(24)], np.uint64)
 
 
 @inlined
 def _mix(low: Any, high: Any) -> Any:
-    mixed = low * unsigned(0x9E3779B97F4A7C15) + high * unsigned(0xC2B2AE3D27D4EB4F)
+    mixed = low * unsigned(0x9E3779B97F4A7C15) + high
     return (mixed ^ mixed >> unsigned(32)) * unsigned(0xD6E8FEB86659FD93)
 
 
 @inlined
 def _home(slots: Array, low: Any, high: Any) -> int:
-    return signed(_mix(unsigned(0) if high >= _LONG else low, high) >> unsigned(36)) & len(slots) - 1
+    return signed(_mix(low, high) >> unsigned(36)) & len(slots) - 1
 
 
 @inlined
-def _find_short(data: Array, start: int, size: int, slots: Array) -> tuple[int, bool]:
+def _short_key(data: Array, start: int, size: int) -> tuple[Any, Any]:
     low = load_word(data, start) & _MASKS[unsigned(size + 8)]
-    high = load_word(data, start + 8) & _MASKS[unsigned(size)] | unsigned(size) << unsigned(56)
-    slot = _home(slots, low, high)
-    while slots[unsigned(slot), 0] ^ low | slots[unsigned(slot), 1] ^ high:
+    return low, load_word(data, start + 8) & _MASKS[unsigned(size)] | unsigned(size) << unsigned(56)
+
+
+@inlined
+def _find_short(slots: Array, slot: int, low: Any, high: Any) -> tuple[int, bool]:
+    while load_word(slots, 4 * slot) ^ low | load_word(slots, 4 * slot + 1) ^ high:
         if slots[unsigned(slot), 1] == 0:
             slots[slot, 0], slots[slot, 1] = low, high
             return slot, True
@@ -52,7 +57,7 @@ def _find_long(data: Array, start: int, size: int, slots: Array, keys: Array, fr
     for at in range(start, start + size - 8, 8):
         digest = _mix(digest ^ digest >> unsigned(29), load_word(data, at))
     high = digest >> unsigned(8) | _LONG
-    slot = _home(slots, digest, high)
+    slot = _home(slots, unsigned(0), high)
     while slots[slot, 1] != 0:
         if slots[slot, 1] == high and signed(slots[slot, 0]) >> 32 == size:
             key = signed(slots[slot, 0]) & 0xFFFFFFFF
@@ -69,25 +74,46 @@ def _find_long(data: Array, start: int, size: int, slots: Array, keys: Array, fr
 
 @kernel
 def _look_up(
-    data: Array, spans: Array, slots: Array, keys: Array, key_bytes: int, found: Array, new: Array, new_slots: Array
+    data: Array,
+    spans: Array,
+    slots: Array,
+    keys: Array,
+    key_bytes: int,
+    found: Array,
+    new: Array,
+    new_slots: Array,
+    ahead: Array,
 ) -> tuple[int, int, int]:
     """Find or claim a slot for each piece, and list those that are new. Stops when that list is full."""
     count = 0
-    for index in range(len(spans)):
-        start, end = span_at(spans, index)
-        if start < 0:
-            continue
-        if end - start < 16:
-            slot, is_new = _find_short(data, start, end - start, slots)
-        else:
-            slot, is_new = _find_long(data, start, end - start, slots, keys, key_bytes)
-            key_bytes += (end - start) * is_new
-        found[index] = slot
-        if is_new:
-            new_slots[count] = slot
-            count = put(new, count, start, end)
-            if count == len(new):
-                return index + 1, count, key_bytes
+    for block in range(0, len(spans), len(ahead)):
+        size = min(len(ahead), len(spans) - block)
+        # First ask for a whole block's slots, so that the waits for memory overlap.
+        for step in range(size):
+            start, end = span_at(spans, unsigned(block + step))
+            low, high = _short_key(data, max(start, 0), (end - start) & 15)
+            store_word(ahead, 2 * step, low)
+            store_word(ahead, 2 * step + 1, high)
+            found[unsigned(block + step)] = slot = _home(slots, low, high)
+            prefetch(slots, slot)
+        for step in range(size):
+            index = unsigned(block + step)
+            start, end = span_at(spans, index)
+            if start < 0:
+                continue
+            if end - start < 16:
+                slot, is_new = _find_short(
+                    slots, signed(found[index]), load_word(ahead, 2 * step), load_word(ahead, 2 * step + 1)
+                )
+            else:
+                slot, is_new = _find_long(data, start, end - start, slots, keys, key_bytes)
+                key_bytes += (end - start) * is_new
+            found[index] = slot
+            if is_new:
+                new_slots[count] = slot
+                count = put(new, count, start, end)
+                if count == len(new):
+                    return block + step + 1, count, key_bytes
     return len(spans), count, key_bytes
 
 
@@ -109,26 +135,38 @@ def _store(
 
 
 @kernel
+def _most_ids_a_byte(words: Array, counts: Array) -> int:
+    most = 1
+    for word in range(len(counts)):
+        while counts[word] > most * (words[word, 1] - words[word, 0]):
+            most += 1
+    return most
+
+
+@kernel
 def _emit(
     spans: Array, found: Array, values: Array, pool: Array, ids: Array, bounds: Array, vanished: Array,
     row: int, count: int, flags: int,
 ) -> tuple[int, int, int]:  # fmt: skip
     for index in range(len(spans)):
         if spans[index, 0] >= 0:
-            slot = unsigned(found[index])
-            flags |= values[slot, _COUNT]
-            size = values[slot, _COUNT] & _VANISHED - 1
-            if size <= _INLINE_IDS:
-                copy(values[slot], _FIRST_ID, _INLINE_IDS, ids, count)
-            else:
-                copy(pool, values[slot, _FIRST_ID], size, ids, count)
+            value = 8 * signed(found[index]) + _COUNT
+            head = signed(load_word(values, value))
+            flags |= head
+            size = head & _VANISHED - 1
+            store_word(ids, count, load_word(values, value + 1))
+            store_word(ids, count + 1, load_word(values, value + 2))
+            if size > _INLINE_IDS:
+                for step in range(0, size, _COPIED_AT_ONCE):
+                    for pair in range(0, _COPIED_AT_ONCE, 2):
+                        store_word(ids, count + step + pair, load_word(pool, (head >> 32) + step + pair))
             count += size
         elif spans[index, 0] == TOKEN:
             ids[count] = spans[index, 1]
             count += 1
         elif spans[index, 0] == ROW_END:
             bounds[row, 0], bounds[row, 1] = bounds[row - 1, 1] if row else 0, count
-            vanished[row] = flags >= _VANISHED
+            vanished[row] = flags & _VANISHED
             row, flags = row + 1, 0
     return row, count, flags
 
@@ -137,7 +175,7 @@ def _emit(
 def _rehash(old: Array, slots: Array) -> None:
     for entry in range(len(old)):
         if old[entry, 1] != 0:
-            slot = _home(slots, old[entry, 0], old[entry, 1])
+            slot = _home(slots, old[entry, 0] * unsigned(old[entry, 1] < _LONG), old[entry, 1])
             while slots[slot, 1] != 0:
                 slot = slot + 1 & len(slots) - 1
             copy(old[entry], 0, 4, slots[slot], 0)
@@ -147,18 +185,20 @@ class _Table:
     """Used by one thread at a time."""
 
     def __init__(self) -> None:
-        self.ever_vanished = False
+        self.ever_vanished, self._ids_a_byte = False, 1
+        self._ahead = np.empty((128, 2), np.uint64)
         self._clear(_FIRST_SLOTS)
 
-    def _allocate(self, slot_count: int) -> None:
+    def _resize(self, slot_count: int, old: Array) -> None:
         # Aligned, so that no slot straddles two cache lines.
         block = np.zeros(slot_count * 4 + 4, np.uint64)
         skip = -block.ctypes.data % _SLOT_BYTES // 8
         self._slots = block[skip : skip + slot_count * 4].reshape(-1, 4)
         self._values = self._slots.view(np.int32)
+        _rehash(old, self._slots)
 
     def _clear(self, slot_count: int) -> None:
-        self._allocate(slot_count)
+        self._resize(slot_count, np.empty((0, 4), np.uint64))
         self._keys, self._pool = np.empty(0, np.uint8), np.empty(0, np.int32)
         self._entries = self._key_bytes = self._pooled = 0
 
@@ -170,12 +210,11 @@ class _Table:
         if (crowded and len(old) >= largest) or self._key_bytes + 4 * self._pooled > MAX_BYTES // 2:
             self._clear(len(old))
         elif crowded:
-            self._allocate(min(8 * len(old), largest))
-            _rehash(old, self._slots)
+            self._resize(min(4 * len(old), largest), old)
 
     def tokenize(self, pieces: Pieces, rows: int, model: WordModel) -> Tokens:
         data = pieces.data
-        ids = np.empty(len(data) + len(pieces.spans), np.int32)
+        ids = _NO_IDS
         bounds, vanished = np.empty((rows, 2), np.int64), np.empty(rows, np.bool_)
         progress, spans = (0, 0, 0), pieces.spans
         while len(spans):
@@ -187,14 +226,16 @@ class _Table:
             )
             self._keys = with_room(self._keys, self._key_bytes, len(data) + SLACK)
             done, count, self._key_bytes = _look_up(
-                data, spans, self._slots, self._keys, self._key_bytes, found, new, new_slots
+                data, spans, self._slots, self._keys, self._key_bytes, found, new, new_slots, self._ahead
             )
             if count:
                 answers = model(data, new[:count])
-                self._pool = with_room(self._pool, self._pooled, len(answers.ids))
+                self._pool = with_room(self._pool, self._pooled, len(answers.ids) + _COPIED_AT_ONCE)
                 self._pooled = _store(self._values, self._pool, self._pooled, new_slots, *answers)
                 self._entries += count
+                self._ids_a_byte = max(self._ids_a_byte, _most_ids_a_byte(new, answers.counts))
                 self.ever_vanished = self.ever_vanished or 1 in answers.vanished.tobytes()
+            ids = with_room(ids, progress[1], self._ids_a_byte * len(data) + len(pieces.spans) - progress[1])
             progress = _emit(spans[:done], found, self._values, self._pool, ids, bounds, vanished, *progress)
             spans = spans[done:]
             if count:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tokdata.config.library import AddedToken
-from tokdata.jit import char_at, char_before, inlined, kernel, unsigned
+from tokdata.jit import char_at, char_before, inlined, kernel, load_word, unsigned
 from tokdata.ragged import Array, Texts
 from tokdata.tokenize.chars import JOINED, REMOVED, split_kinds
 from tokdata.tokenize.pieces import TOKEN, NoFastPath, Pieces, put, span_at
@@ -22,7 +22,14 @@ def _kind_before(data: Array, kinds: Array, at: int) -> int:
 
 @inlined
 def _next_opener(data: Array, openers: Array, at: int, end: int) -> int:
-    while at < end and not openers[data[unsigned(at)], data[unsigned(at + 1)]]:
+    while at < end:
+        word, any_opens = load_word(data, at), False
+        for step in range(7):
+            any_opens |= openers[word >> unsigned(8 * step) & unsigned(0xFFFF)]
+        if any_opens:
+            break
+        at += 7
+    while at < end and not openers[load_word(data, at) & unsigned(0xFFFF)]:
         at += 1
     return at
 
@@ -73,9 +80,10 @@ class FindAddedTokens:
             np.int64,
         )
         # Which two bytes can begin a token: one look-up rules out nearly every position.
-        self._openers = np.zeros((256, 256), np.bool_)
+        openers = np.zeros((256, 256), np.bool_)
         for pattern in patterns:
-            self._openers[tuple(pattern.encode()[:2])] = True
+            openers[tuple(pattern.encode()[:2])] = True
+        self._openers = openers.T.flatten()
         # Word characters and spaces mean the same to added tokens as to the Whitespace splitter.
         self._kinds = split_kinds({"type": "Whitespace"}) if self._tokens[:, _SINGLE_WORD:].any() else None
 

@@ -73,13 +73,13 @@ def _cluster_end(data: Array, forms: Array, at: int, end: int) -> int:
 
 
 @inlined
-def _map_ascii(data: Array, at: int, end: int, simple: Array, text: Array, written: int) -> int:
-    """Map bytes for as long as each has a one-byte form, and return how many those were."""
-    for step in range(end - at):
+def _map_eight(data: Array, at: int, simple: Array, text: Array, written: int) -> bool:
+    """Map eight bytes without a branch, and say whether each did have a one-byte form."""
+    seen = 0
+    for step in range(8):
         text[unsigned(written + step)] = form = simple[data[unsigned(at + step)]]
-        if form == _ASK:
-            return step
-    return end - at
+        seen |= form
+    return seen < 0x80
 
 
 @kernel
@@ -93,11 +93,12 @@ def _map(
         if first < 0:
             count = put(out, count, first, end)
             continue
-        at, start = first, written
+        at, start, slow_until = first, written, first
         while at < end:
-            if simple[data[unsigned(at)]] != _ASK:
-                run = _map_ascii(data, at, end, simple, text, written)
-                at, written = at + run, written + run
+            if slow_until <= at:
+                while at + 8 <= end and _map_eight(data, at, simple, text, written):
+                    at, written = at + 8, written + 8
+                slow_until = at + 8
                 continue
             code, size = char_at(data, at)
             if _size(forms, code) != _ASK:

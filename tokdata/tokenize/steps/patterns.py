@@ -6,11 +6,14 @@ character classes are learned from the library's own regex engine.
 
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 from tokdata.jit import char_at, char_before, inlined, kernel, signed, unsigned
 from tokdata.ragged import Array
 from tokdata.tokenize.chars import class_bits
 from tokdata.tokenize.pieces import Pieces, put, span_at
+from tokdata.tokenize.steps import pattern_cuts
+from tokdata.tokenize.steps.cut import Cut, Rule
 from tokdata.tokenize.steps.edit import starts_with, utf8
 
 _UPPERS, _LOWERS = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
@@ -178,17 +181,25 @@ _DEEPSEEK = (
 GPT2 = rf"{_CONTRACTIONS}| ?\p{{L}}+| ?\p{{N}}+| ?[^\s\p{{L}}\p{{N}}]+|\s+(?!\S)|\s+"
 _CLIP = rf"{_CONTRACTIONS}|[\p{{L}}]+|[\p{{N}}]|[^\s\p{{L}}\p{{N}}]+"
 
-PATTERNS: dict[str, tuple[_Match, int, tuple[str, ...]]] = {
-    GPT2: (_gpt2, 0, ()),
-    _LLAMA3 % "{1,3}": (_llama3, 3, ()),
-    _LLAMA3 % "": (_llama3, 1, ()),
-    _GPT4O: (_gpt4o, 0, (_UPPERS, _LOWERS)),
-    _DEEPSEEK: (_deepseek, 0, (r"\p{M}", r"[\p{P}\p{S}]")),
-    r"\p{N}{1,3}": (_digits, 3, ()),
-    _CLIP: (_clip, False, ()),
-    rf"<\|startoftext\|>|<\|endoftext\|>|{_CLIP}": (_clip, True, ()),
+
+class _Pattern(NamedTuple):
+    match: _Match
+    cuts: Rule | None
+    """None for a pattern that leaves most text whole."""
+    argument: int = 0
+    further_classes: tuple[str, ...] = ()
+
+
+PATTERNS = {
+    GPT2: _Pattern(_gpt2, pattern_cuts.gpt2),
+    _LLAMA3 % "{1,3}": _Pattern(_llama3, pattern_cuts.llama3, 3),
+    _LLAMA3 % "": _Pattern(_llama3, pattern_cuts.llama3, 1),
+    _GPT4O: _Pattern(_gpt4o, pattern_cuts.llama3, 0, (_UPPERS, _LOWERS)),
+    _DEEPSEEK: _Pattern(_deepseek, pattern_cuts.deepseek, 0, (r"\p{M}", r"[\p{P}\p{S}]")),
+    r"\p{N}{1,3}": _Pattern(_digits, None, 3),
+    _CLIP: _Pattern(_clip, pattern_cuts.before_spaces, False),
+    rf"<\|startoftext\|>|<\|endoftext\|>|{_CLIP}": _Pattern(_clip, pattern_cuts.before_spaces, True),
 }
-"""For each pattern its function, that function's last argument, and the classes it needs past the basic."""
 
 
 @cache
@@ -222,9 +233,10 @@ class SplitByPattern:
     """Each match is a piece. So is the text between two matches, if `keeps_gaps`."""
 
     def __init__(self, pattern: str, *, keeps_gaps: bool = True) -> None:
-        match, argument, classes = PATTERNS[pattern]
+        match, cuts, argument, classes = PATTERNS[pattern]
         self._split, self._options = _splitter(match), (argument, keeps_gaps)
         self._bits = class_bits(_BASIC + classes)
+        self.cut = cuts and Cut(pattern_cuts.pattern_classes(), cuts)
 
     def __call__(self, pieces: Pieces) -> Pieces:
         out = pieces.room_for_spans()

@@ -10,6 +10,7 @@ from tokdata.jit import inlined, kernel, unsigned
 from tokdata.ragged import Array
 from tokdata.tokenize.models.alphabet import symbol_at
 from tokdata.tokenize.pieces import Pieces, put, span_at
+from tokdata.tokenize.steps.cut import cut_if
 
 _SHORTEST = 16
 _PAIR_MASK = (1 << 20) - 1
@@ -26,17 +27,16 @@ def _cut(data: Array, spans: Array, joined: Array, sticky: Array, by_byte: bool,
     count = 0
     for index in range(len(spans)):
         start, end = span_at(spans, index)
+        put(out, count, start, end)
         if start >= 0 and end - start >= _SHORTEST:
             at, previous, was_sticky = start, 0, True
             while at < end:
                 code, size = symbol_at(data, at, by_byte)
                 is_sticky = sticky[unsigned(min(code, len(sticky) - 1))]
-                cut = not (joined[unsigned(_pair(previous, code))] | was_sticky | is_sticky)
-                put(out, unsigned(count), start, at)
-                count += cut
-                start = at if cut else start
+                count = cut_if(out, count, at, not (joined[unsigned(_pair(previous, code))] | was_sticky | is_sticky))
                 at, previous, was_sticky = at + size, code, is_sticky
-        count = put(out, count, start, end)
+            out[count, 1] = end
+        count += 1
     return count
 
 

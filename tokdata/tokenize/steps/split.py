@@ -5,6 +5,7 @@ from tokdata.jit import char_at, kernel, unsigned
 from tokdata.ragged import Array
 from tokdata.tokenize.chars import APART, REMOVED, split_kinds
 from tokdata.tokenize.pieces import Pieces, put, span_at
+from tokdata.tokenize.steps.cut import END, Cut
 from tokdata.tokenize.steps.edit import starts_with, utf8
 
 
@@ -18,15 +19,13 @@ def _split(data: Array, spans: Array, kinds: Array, alone: int, out: Array) -> i
             count = put(out, count, start, end)
             continue
         at, previous = start, REMOVED
-        # Words end unpredictably, so every step writes a piece and only some keep it: no branch.
         while at < end:
             code, size = char_at(data, at)
             kind = kinds[unsigned(code)]
-            cut = (kind != previous) | (kind == alone)
-            put(out, unsigned(count), start, at)
-            count += cut & (previous != REMOVED)
-            start = at if cut else start
-            previous = kind
+            if kind != previous or kind == alone:
+                if previous != REMOVED:
+                    count = put(out, count, start, at)
+                start, previous = at, kind
             at += size
         if previous != REMOVED:
             count = put(out, count, start, end)
@@ -34,9 +33,16 @@ def _split(data: Array, spans: Array, kinds: Array, alone: int, out: Array) -> i
 
 
 class SplitByClass:
-    def __init__(self, spec: Spec, *, isolates: bool) -> None:
+    def __init__(self, spec: Spec, *, isolates: bool, makes_words: bool = True) -> None:
         self._kinds = split_kinds(spec)
         self._alone = APART if isolates else -1
+        self.cut = Cut(self._kinds, self._is_word_end) if makes_words else None
+
+    def _is_word_end(self, before: int, after: int, then: int) -> bool:
+        """The last removed character goes with the next word, which halves the number of pieces."""
+        if before == REMOVED:
+            return after == REMOVED and then not in (REMOVED, END)
+        return before != after or after == self._alone
 
     def __call__(self, pieces: Pieces) -> Pieces:
         out = pieces.room_for_spans()

@@ -1,0 +1,156 @@
+"""BPE's merge loop.
+
+Exact because it applies the library's order: always the pair of lowest rank, the leftmost among equals.
+
+Looking a pair up waits on memory, so a group of words merges in rounds, one merge each, and a round's
+look-ups overlap. A word's ranks are the leaves of a tree with 64 children to a node. For nearly every word
+that is a single node, whose minimum takes a few instructions; the longest take n log n steps.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tokdata.jit import LANES, inlined, kernel, least, prefetch, signed, unsigned
+from tokdata.ragged import Array
+
+GROUP = 64
+EDGE = -1
+"""The symbol of the links on either side of a word."""
+_NO_MERGE = 2**25 - 1
+_LANE_BITS, _LANE = LANES.bit_length() - 1, LANES - 1
+
+
+def _record(*fields: str) -> np.dtype[Any]:
+    return np.dtype(
+        [(field, np.uint32 if field in ("after", "before", "word", "place") else np.int32) for field in fields]
+    )
+
+
+_MERGE = _record("left", "right", "rank", "result")
+_LINK = _record("symbol", "after", "before", "merged")
+_REQUEST = _record("word", "place", "slot", "right")
+# Where a word's keys start, the first of them that is a leaf, and a link's distance from its leaf.
+_TREE = _record("keys", "leaves", "shift", "word")
+
+
+@inlined
+def _home(merges: Array, left: int, right: int) -> int:
+    pair = unsigned((signed(left) << 32) + right)
+    return signed(pair * unsigned(0x9E3779B97F4A7C15) >> unsigned(36)) & len(merges) - 1
+
+
+@inlined
+def _probe(merges: Array, slot: int, left: int, right: int) -> Any:
+    """A pair's entry, or the free one where it belongs."""
+    while True:
+        entry = merges[unsigned(slot)]
+        if min(unsigned(entry.left ^ left | entry.right ^ right), unsigned(entry.rank ^ _NO_MERGE)) == 0:
+            return unsigned(slot)
+        slot = slot + 1 & len(merges) - 1
+
+
+@kernel
+def _index(merges: Array, lefts: Array, rights: Array, results: Array) -> None:
+    for rank in range(len(lefts)):
+        left, right = lefts[rank], rights[rank]
+        entry = merges[_probe(merges, _home(merges, left, right), left, right)]
+        entry.left, entry.right, entry.rank, entry.result = left, right, rank, results[rank]
+
+
+def index_merges(lefts: Array, rights: Array, results: Array) -> Array:
+    """A hash table of the merges. Where a pair stands twice, the later rank wins."""
+    merges = np.full(4 << (3 * len(lefts)).bit_length(), _NO_MERGE, np.int32).view(_MERGE)
+    _index(merges, lefts, rights, results)
+    return merges
+
+
+def scratch(size: int) -> tuple[Array, Array, Array, Array]:
+    """`links`, `keys`, `queue` and `trees`, for a group whose words have at most `size` bytes together."""
+    places = size + 2 * GROUP
+    keys = np.empty(3 * places + LANES * GROUP, np.int32)
+    return np.empty(places, _LINK), keys, np.empty(places, _REQUEST), np.empty(GROUP + 1, _TREE)
+
+
+@inlined
+def _set_rank(keys: Array, tree: Any, place: int, rank: int) -> None:
+    """A key is a rank and then its lane, and the children of key k are the node k + 1.
+
+    A parent is only ever lowered here, so it is a bound on its children. `_best_place` makes it tight.
+    """
+    key = signed(place) + tree.shift
+    keys[unsigned(tree.keys + key)] = rank << _LANE_BITS | key & _LANE
+    while key >= LANES:
+        key = (key >> _LANE_BITS) - 1
+        keys[unsigned(tree.keys + key)] = min(keys[unsigned(tree.keys + key)], rank << _LANE_BITS | key & _LANE)
+
+
+@inlined
+def _best_place(keys: Array, tree: Any) -> int:
+    """Where the word's next merge starts, or -1."""
+    best = least(keys, tree.keys)
+    key = best & _LANE
+    while key < tree.leaves and best < _NO_MERGE << _LANE_BITS:
+        child = least(keys, tree.keys + (key + 1 << _LANE_BITS))
+        if child >> _LANE_BITS == best >> _LANE_BITS:
+            key = key + 1 << _LANE_BITS | child & _LANE
+        else:
+            keys[tree.keys + key] = child & ~_LANE | key & _LANE
+            best = least(keys, tree.keys)
+            key = best & _LANE
+    return key - signed(tree.shift) if best < _NO_MERGE << _LANE_BITS else -1
+
+
+@inlined
+def _ask(merges: Array, links: Array, queue: Array, queued: int, word: int, place: int) -> int:
+    """Queue the pair that starts at `place`, unless it has a word's edge in it."""
+    left, right = links[unsigned(place)].symbol, links[links[unsigned(place)].after].symbol
+    request = queue[unsigned(queued)]
+    request.word, request.place, request.slot, request.right = word, place, _home(merges, left, right), right
+    prefetch(merges, signed(request.slot))
+    return queued + (signed(left | right) >= 0)
+
+
+@inlined
+def merge_group(
+    merges: Array, starts: Array, count: int, links: Array, keys: Array, queue: Array, trees: Array
+) -> None:
+    """Merge `count` words in place. Word w has the links from `starts[w]` up to `starts[w + 1]`."""
+    queued = used = 0
+    for word in range(count):
+        first, last = starts[word], starts[word + 1] - 1
+        leaves, capacity = 0, LANES
+        while capacity < last - first:
+            leaves, capacity = leaves + capacity, capacity * LANES
+        tree = trees[word]
+        tree.keys, tree.leaves, tree.shift, tree.word = used, leaves, leaves - first, word
+        used += leaves + (last - first + _LANE & ~_LANE)
+        links[first].after, links[first + 1].before = first + 1, first
+        for place in range(first + 1, last):
+            links[unsigned(place)].after, links[unsigned(place + 1)].before = place + 1, place
+            queued = _ask(merges, links, queue, queued, word, place)
+    for key in range(used):
+        keys[key] = _NO_MERGE << _LANE_BITS
+
+    # From here on, the `word` fields of the first `count` trees list the words that are still merging.
+    while count:
+        for index in range(queued):
+            request = queue[index]
+            link = links[request.place]
+            entry = merges[_probe(merges, signed(request.slot), link.symbol, request.right)]
+            link.merged = entry.result
+            _set_rank(keys, trees[request.word], request.place, signed(entry.rank))
+        merging, count, queued = count, 0, 0
+        for turn in range(merging):
+            word = trees[turn].word
+            tree = trees[word]
+            place = _best_place(keys, tree)
+            if place >= 0:
+                link = links[unsigned(place)]
+                _set_rank(keys, tree, place, _NO_MERGE)
+                _set_rank(keys, tree, link.after, _NO_MERGE)
+                link.symbol, link.after = link.merged, links[link.after].after
+                links[link.after].before = place
+                queued = _ask(merges, links, queue, queued, word, signed(link.before))
+                queued = _ask(merges, links, queue, queued, word, place)
+                trees[unsigned(count)].word, count = word, count + 1
