@@ -13,12 +13,12 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from benchmarks.cells import CACHE, SUITES, config_path, corpus
-from benchmarks.contenders import CONTENDERS
+from benchmarks.contenders import CONTENDERS, OURS, PEERS
 from benchmarks.trial import row_digests
 from tokdata import Encoder
 
 # The two slowest peers keep nothing that grows with a pass, so a part of the corpus gives their speed.
-SLOW_PEER_ROWS = {"transformers": 6_400, "tokenizers 0.23": 12_800}
+SLOW_PEER_ROWS = {"transformers": 3_200, "tokenizers 0.23": 12_800}
 MOST_WRONG = 0.5
 
 
@@ -37,7 +37,7 @@ def prepare(config, corpus_name, arguments, scratch):
     reference, encoder = Tokenizer.from_file(path), Encoder(path)
     width = (reference.padding or {}).get("length")
     reference.no_padding()
-    texts = corpus(corpus_name, arguments.folder)
+    texts = corpus(corpus_name, arguments.folder)[: arguments.rows]
     digests = [
         row_digests(np.array([row.ids]), np.array([len(row)]))
         for start in range(0, len(texts), 4096)
@@ -60,7 +60,7 @@ def trial(job, contender, setting, most_rows):
     command = [sys.executable, "-m", "benchmarks.trial", json.dumps(job)]
     done = subprocess.run(command, capture_output=True, text=True, env=environment)
     result = None if done.returncode else json.loads(done.stdout.splitlines()[-1])
-    if contender == "tokdata" and (result is None or result["wrong"]):
+    if contender in OURS and (result is None or result["wrong"]):
         sys.exit(f"tokdata failed or gave wrong ids: {result or done.stderr}")
     if result is None or result["wrong"] > MOST_WRONG:
         cause = f"{result['wrong']:.0%} of rows wrong" if result else done.stderr.strip().splitlines()[-1:]
@@ -77,7 +77,7 @@ def measure(job, arguments):
             if (result := trial(job, name, setting, arguments.rows)) is None:
                 break
             runs[name, setting] = [result]
-    peers = [key for key in runs if key[0] != "tokdata"]
+    peers = [key for key in runs if key[0] in PEERS]
     leaders = {max(peers, key=lambda key: runs[key][0][which]) for which in ("first", "second") if peers}
     for _ in range(arguments.repeats - 1):
         for key in [("tokdata", 0), *leaders]:
@@ -99,7 +99,7 @@ def table_row(cell, results, contenders):
         fastest = {which: max((results[n][which] for n in names), default=0) for which in ("first", "second")}
         return " / ".join(f"{results['tokdata'][w] / speed:.1f}" if speed else "-" for w, speed in fastest.items())
 
-    peers = results.keys() - {"tokdata"}
+    peers = results.keys() & PEERS
     columns = [figures(results[name]) if name in results else "-" for name in contenders]
     return [", ".join(cell), *columns, ratios(peers), ratios(peers & {"transformers"})]
 
@@ -107,14 +107,14 @@ def table_row(cell, results, contenders):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("folder", type=Path, help="holds hiv.csv, english.parquet and multilingual.parquet")
-    parser.add_argument("--suite", choices=SUITES, nargs="+", default=list(SUITES))
+    parser.add_argument("--suite", choices=SUITES, nargs="+", default=["bundled", "models"])
     parser.add_argument("--only", nargs="+", help="only these configs")
-    parser.add_argument("--peers", choices=list(CONTENDERS)[1:], nargs="*", default=list(CONTENDERS)[1:])
+    parser.add_argument("--peers", choices=PEERS, nargs="*", default=PEERS)
     parser.add_argument("--batch-size", type=int, default=64)
     parser.add_argument("--rows", type=int, help="only this many rows of each corpus")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    arguments.contenders = ["tokdata", *arguments.peers]
+    arguments.contenders = [*OURS, *arguments.peers]
 
     header = ["config, data", *arguments.contenders, "x fastest peer", "x transformers"]
     print("Thousands of rows a second, first / second pass. *: some rows have wrong ids. -: fails on the config.\n")

@@ -22,6 +22,7 @@ HUB = {
 SUITES = {
     "models": [(config, data) for config in [*HUB, "llama2"] for data in ("english", "multilingual")],
     "bundled": [("smiles", "hiv"), ("bytelevel", "english"), ("wordlevel", "generated")],
+    "library": [("unlisted", "english")],
 }
 
 
@@ -44,14 +45,21 @@ def config_path(name, folder):
         return hf_hub_download(HUB[name], "tokenizer.json")
     if name in BUNDLED:
         return BUNDLED[name]
-    path = CACHE / "llama2.json"
+    path = CACHE / f"{name}.json"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(llama2(corpus("english", folder) + corpus("multilingual", folder)[::8]), encoding="utf-8")
+        path.write_text({"llama2": llama2, "unlisted": unlisted}[name](folder), encoding="utf-8")
     return path
 
 
-def llama2(texts):
+def unlisted(folder):
+    """BERT with a pre-tokenizer that has no kernel, so that whole rows go through the library."""
+    config = json.loads(Path(config_path("bert", folder)).read_bytes())
+    steps = [config["pre_tokenizer"], {"type": "UnicodeScripts"}]
+    return json.dumps(config | {"pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}})
+
+
+def llama2(folder):
     """Llama 2's shape and size: trained on words and single digits, and then run with no splitting."""
     from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
@@ -63,6 +71,7 @@ def llama2(texts):
     tokenizer.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])
     specials = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
     limits = {"vocab_size": 32_000, "limit_alphabet": 2_000, "max_token_length": 16}
+    texts = corpus("english", folder) + corpus("multilingual", folder)[::8]
     tokenizer.train_from_iterator(texts, trainers.BpeTrainer(special_tokens=specials, show_progress=False, **limits))
     config = json.loads(tokenizer.to_str())
     return json.dumps(config | {"pre_tokenizer": None, "added_tokens": config["added_tokens"][:3]})

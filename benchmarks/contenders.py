@@ -43,9 +43,11 @@ def padded_lists(rows, job):
     return padded(np.fromiter(chain.from_iterable(rows), np.int64, lengths.sum()), lengths, job)
 
 
-def tokdata(job, texts):
-    from tokdata import TokenizingDataset
+def tokdata(job, texts, keeps_ids=True):
+    from tokdata import TokenizingDataset, reader
 
+    if not keeps_ids:  # As for a corpus whose ids pass the cap.
+        reader.MAX_BYTES = 0
     dataset = TokenizingDataset(texts, job["config"], return_token_type_ids=True)
     return dataset, dataset.collate
 
@@ -150,6 +152,7 @@ def nanotoken(job, parallel):
 
 CONTENDERS = {
     "tokdata": [tokdata],
+    "tokdata, no ids kept": [partial(tokdata, keeps_ids=False)],
     "transformers": [peer(transformers)],
     "tokenizers 0.23": [peer(tokenizers_0)],
     "tokenizers 1.x": [peer(tokenizers_1, threads=n, dlpack=dlpack) for n in (None, 1) for dlpack in (True, False)],
@@ -157,3 +160,4 @@ CONTENDERS = {
     "gigatoken": [peer(gigatoken, parallel=parallel) for parallel in (True, False)],
     "nanotoken": [peer(nanotoken, parallel=parallel) for parallel in (True, False)],
 }
+OURS, PEERS = list(CONTENDERS)[:2], list(CONTENDERS)[2:]

@@ -130,13 +130,7 @@ def sentencepiece_bpe(normalizer=None, splitter=None, byte_fallback=True):
 
 
 def albert():
-    steps = [
-        norm.Replace("``", '"'),
-        norm.Replace("''", '"'),
-        norm.NFKD(),
-        norm.StripAccents(),
-        norm.Lowercase(),
-    ]
+    steps = [norm.Replace("``", '"'), norm.Replace("''", '"'), norm.NFKD(), norm.StripAccents(), norm.Lowercase()]
     normalizer = norm.Sequence([*steps, norm.Replace(Regex(" {2,}"), " ")])
     splitter = pre.Sequence([pre.WhitespaceSplit(), pre.Metaspace()])
     tokenizer = train(models.Unigram(), trainers.UnigramTrainer, normalizer, splitter, 900, unk_token="<unk>")

@@ -29,23 +29,13 @@ def read(tmp_path):
         "\ufeff" + CLEAN,
         CLEAN.replace("\n", "\r\n").replace("\r\nc", "\nc"),
         CLEAN.rstrip(),
-        "\n,,\n" + CLEAN.replace("NA", "\n,,\nNA") + ",,\n\n",
+        "\n,,\n" + CLEAN.replace("NA", "\n,,\n  \nNA") + ",,\n\n",
         CLEAN.replace("text,y,id", 'TEXT, Y ,"Id"'),
         CLEAN.replace(",", ";").replace("a;", "a,").replace("1.5", "1,5"),
         CLEAN.replace(",", "\t").replace("a\t", "a,"),
         CLEAN.replace("\n", ",\n").replace(",\nc", "\nc"),
     ],
-    ids=[
-        "clean",
-        "bom",
-        "crlf",
-        "no last newline",
-        "empty rows",
-        "header",
-        "semicolons",
-        "tabs",
-        "last comma",
-    ],
+    ids=["clean", "bom", "crlf", "no last newline", "empty rows", "header", "semicolons", "tabs", "last comma"],
 )
 def test_variants_equal_the_clean_file(read, content):
     assert read(content, labels="y", keep="id") == (
@@ -55,15 +45,12 @@ def test_variants_equal_the_clean_file(read, content):
 
 def test_numbers_and_gaps(read):
     content = "smiles,y,id\nC,1,7\nO,,8\nN,NA,9\n"
-    assert read(content, labels="y", keep="id", on_missing="keep") == (
-        ["C", "O", "N"],
-        [1, -100, -100],
-        [7, 8, 9],
-    )
+    assert read(content, labels="y", keep="id", on_missing="keep") == (["C", "O", "N"], [1, -100, -100], [7, 8, 9])
     assert read("s,y\nC,True\nO,FALSE\n", labels="y")[1] == [1, 0]
     assert read("s,y\nC,none\nO,1\n", labels="y", classes=["1", "none"])[1] == [1, 0]
+    assert read("s,y\nC,1.10\nO,1.1\n", labels="y", classes=["1.1", "1.10"])[1] == [1, 0]
     assert read('text,y\n"",1\n', labels="y")[0] == [""]
-    assert read("text\n")[0] == []
+    assert read("text,y\n", labels="y") == ([], [], None)
 
 
 @pytest.mark.parametrize(
@@ -78,6 +65,8 @@ def test_numbers_and_gaps(read):
         ("text,y\na,b,1\n", "quote cells that hold ','"),
         ("text,y\n,1\n", "Row 0 has no text"),
         ("text,y\na,1\nb,2\nc,3\nd,?\n", "row 3 .* not a number"),
+        ("text;y\na;1.234\nb;2,5\n", "row 1 .* not a number written like"),
+        ("text,y\na,−1\nb,(2)\n", "not a number written like"),
         ("text,text,y\na,b,1\n", "Several columns"),
         ("", "is empty"),
     ],

@@ -18,11 +18,7 @@ from tokdata import Batch, Collator, Encoder, TokenizingDataset
 
 def counting(size=10, **options):
     """Row n has n tokens, the label n and the name "row n", so that a lost or mixed row shows."""
-    source = {
-        "text": ["a " * n for n in range(size)],
-        "n": range(size),
-        "name": [f"row {n}" for n in range(size)],
-    }
+    source = {"text": ["a " * n for n in range(size)], "n": range(size), "name": [f"row {n}" for n in range(size)]}
     return TokenizingDataset(source, "wordlevel", labels="n", keep="name", **options)
 
 
@@ -48,13 +44,7 @@ def test_an_item_is_what_encode_gives():
 
 def test_indices_and_slices():
     dataset = counting()
-    assert [int(dataset[i]["labels"]) for i in (0, -1, np.int32(3), torch.tensor(4), np.uint8(5))] == [
-        0,
-        9,
-        3,
-        4,
-        5,
-    ]
+    assert [int(dataset[i]["labels"]) for i in (0, -1, np.int32(3), torch.tensor(4), np.uint8(5))] == [0, 9, 3, 4, 5]
     assert rows_of(dataset.collate(dataset[7:1:-2])) == [7, 5, 3]
     assert rows_of(dataset.collate(dataset[[2, -1, 2]])) == [2, 9, 2]
     assert [int(item["labels"]) for item in dataset[8:99]] == [8, 9]
@@ -117,11 +107,7 @@ def test_a_collator_reads_labels_from_text_rows_and_ready_rows():
     collate = Collator("wordlevel", labels="tag", classes=["x", "y"], keep="id", on_missing="skip")
     for key, values in [("text", ["a", "b", "a b"]), ("input_ids", [[5], [6], [5, 6]])]:
         batch = collate([{key: v, "tag": t, "id": i} for v, t, i in zip(values, ["y", None, "x"], "pqr", strict=True)])
-        assert (real(batch), batch["labels"].tolist(), batch.extras["id"]) == (
-            [[5], [5, 6]],
-            [1, 0],
-            ["p", "r"],
-        )
+        assert (real(batch), batch["labels"].tolist(), batch.extras["id"]) == ([[5], [5, 6]], [1, 0], ["p", "r"])
 
 
 def test_torchs_wrappers():
@@ -194,10 +180,7 @@ def test_split_keeps_a_rows_windows_together():
     assert len(first) + len(second) == len(dataset)
     assert set(first.rows).isdisjoint(second.rows)
     batch = second.collate(second[:])
-    assert (batch["labels"].tolist(), batch["attention_mask"].sum()) == (
-        second.rows.tolist(),
-        sum(set(second.rows)),
-    )
+    assert (batch["labels"].tolist(), batch["attention_mask"].sum()) == (second.rows.tolist(), sum(set(second.rows)))
 
 
 @expects_loss
@@ -210,3 +193,51 @@ def test_threads_share_a_dataset(shape):
         batches = pool.map(lambda start: dataset.collate(dataset[start : start + 20]), list(range(0, 4000, 20)) * 2)
     expected = [encoding.ids for encoding in library_tokenizer(shape).encode_batch(texts)]
     assert [row for batch in batches for row in real(batch)] == expected * 2
+
+
+def test_a_subclass_that_changes_items_is_heard():
+    class Causal(TokenizingDataset):
+        def __getitem__(self, index):
+            item = super().__getitem__(index)
+            return item | {"labels": item["input_ids"]}
+
+    dataset = Causal(["a", "a b"], "wordlevel")
+    (batch,) = DataLoader(dataset, batch_size=2, collate_fn=dataset.collate)
+    assert batch["labels"].tolist() == [[5, -100], [5, 6]]
+    assert [item["labels"].tolist() for item in dataset] == [[5], [5, 6]]
+
+
+def test_ready_rows_as_transformers_makes_them():
+    rows = [{"input_ids": torch.tensor([[5, 6, 7]]), "label": 1}, {"input_ids": torch.tensor([[6]]), "label": 0}]
+    batch = Collator("wordlevel")(rows)
+    assert (real(batch), batch["labels"].tolist()) == ([[5, 6, 7], [6]], [1, 0])
+    labels = Collator("wordlevel", labels="labels")([{"input_ids": [5], "labels": [3]}] * 2)["labels"]
+    assert (labels.dtype, labels.tolist()) == (torch.int64, [[3], [3]])
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([{"input_ids": [[5], [6]]}], "not one row of integers"),
+        ([{"input_ids": [5.5]}], "not one row of integers"),
+        ([{"input_ids": [5]}, {"input_ids": [5], "attention_mask": [0]}], "Row 0 has no attention_mask"),
+        ([{"input_ids": [5]}, {"input_ids": [5], "labels": 1}], "Row 0 has a missing label"),
+        ([{"input_ids": [5], "labels": float("nan")}], "Row 0 has a missing label"),
+        ([{"input_ids": [5], "labels": "pos"}], "classes="),
+        ([{}, {}], "remove_unused_columns"),
+    ],
+)
+def test_bad_ready_rows(rows, message):
+    with pytest.raises(ValueError, match=message):
+        Collator("wordlevel")(rows)
+
+
+def test_a_collators_labels_keep_one_type():
+    def batches(*groups):
+        collate = Collator("wordlevel", labels="y", on_missing="keep")
+        return [collate([{"text": "a", "y": y} for y in group])["labels"] for group in groups]
+
+    assert [labels.dtype for labels in batches([0.5], [1, 2], [None])] == [torch.float32] * 3
+    assert [labels.tolist() for labels in batches([1, None], [None, None])] == [[1, -100], [-100, -100]]
+    with pytest.raises(ValueError, match="earlier batch's were integers"):
+        batches([1, 2], [2.5])

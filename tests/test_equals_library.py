@@ -127,11 +127,7 @@ def check_random_rules(reference, encoder, added, data, drops_characters):
         reference.enable_truncation(rules["max_length"], **how)
     side, multiple = draw(SIDES), draw(st.sampled_from([None, 1, 3, 8]))
     fixed = rules.get("max_length") if draw(st.booleans()) else None
-    rules |= {
-        "padding": "max_length" if fixed else "longest",
-        "padding_side": side,
-        "pad_to_multiple_of": multiple,
-    }
+    rules |= {"padding": "max_length" if fixed else "longest", "padding_side": side, "pad_to_multiple_of": multiple}
     encoder = Encoder(encoder, return_token_type_ids=True, return_special_tokens_mask=True, **rules)
     reference.enable_padding(direction=side, pad_id=encoder.pad_id, length=fixed, pad_to_multiple_of=multiple)
 

@@ -1,11 +1,13 @@
 """The kernels: which path each config takes, where they could go wrong, and the bounds on their memory."""
 
+import json
 import pickle
 import random
 import threading
 
 import numpy as np
 import pytest
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 from torch.utils.data import DataLoader
 
 from tests.checks import expects_loss, lists, real
@@ -153,3 +155,42 @@ def test_with_kept_ids_a_warning_still_waits_for_its_row():
     assert len([dataset[row] for row in range(99)]) == 99
     with pytest.warns(TokdataWarning, match="Row 99"):
         dataset[99]
+
+
+@pytest.mark.parametrize(
+    ("normalizer", "token", "typed"),
+    [
+        (normalizers.NFC(), "a b c d e f g café", "a b c d e f g cafe\u0301"),
+        (normalizers.NFC(), "café a b c d e f g h", "cafe\u0301 a b c d e f g h"),
+        (normalizers.Replace("''", '"'), 'a b c d e f g h"', "a b c d e f g h''"),
+        (normalizers.Replace(Regex(" {2,}"), ""), "a b c d e f g hh", "a b c d e f g h  h"),
+    ],
+)
+def test_a_clip_never_falls_inside_a_normalized_added_token(normalizer, token, typed):
+    tokenizer = Tokenizer(models.WordLevel({letter: id for id, letter in enumerate("?abcdefghx")}, unk_token="?"))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, pre_tokenizers.Whitespace()
+    tokenizer.add_tokens([token])
+    pair = Pair(tokenizer.to_str())
+    for row in (typed + " x" * 4000, *("x " * 4000 + typed + " " * blanks for blanks in range(230, 260))):
+        (whole,) = pair.theirs([row])
+        assert pair.ours([row], Keep(2, False))[0][:2] == whole[:2]
+        assert pair.ours([row], Keep(2, True))[0][-2:] == whole[-2:]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"type": "Unigram", "vocab": [["<unk>", 0.0], ["a", -1.0], ["b", -1e308]], "unk_id": 0},
+        {"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2**30}, "merges": ["a b"], "unk_token": "a"},
+    ],
+)
+def test_extreme_but_valid_models_go_to_the_library(model):
+    pair = Pair(json.dumps({"model": model}))
+    assert not pair.engine.is_fast
+    pair.check(["bb", "ab", "zz"])
+
+
+def test_a_normalizer_that_panics_gives_an_ordinary_error(config_file):
+    panics = {"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": ""}, {"type": "Lowercase"}]}
+    with pytest.raises(ValueError, match="cannot be tokenized"):
+        Encoder(config_file("wordlevel", normalizer=panics), max_length=2)("a " * 4000)

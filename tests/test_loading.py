@@ -48,6 +48,12 @@ def test_a_transformers_object_brings_its_settings_but_not_its_last_call():
     assert Encoder(tokenizer)(["a b c", "a"])["input_ids"].tolist() == [[64, 275, 269], [0, 0, 64]]
 
 
+def test_a_transformers_object_keeps_its_files_width():
+    tokenizer = AutoTokenizer.from_pretrained(HUB["minilm"])
+    tokenizer(["a"], padding="max_length", max_length=400)
+    assert Encoder(tokenizer)("a")["input_ids"].shape == (1, 128)
+
+
 def test_a_saved_bert_tokenizer_keeps_its_type_ids(tmp_path):
     AutoTokenizer.from_pretrained(HUB["bert"]).save_pretrained(tmp_path)
     assert Encoder(tmp_path)("a", "b")["token_type_ids"].tolist() == [[0, 0, 0, 1, 1]]

@@ -40,11 +40,7 @@ def transformer(kind):
 @pytest.mark.filterwarnings("ignore:.*pin_memory.* no accelerator")
 @pytest.mark.parametrize("make_model", [transformer("bert"), transformer("distilbert"), MeanOfEmbeddings])
 def test_trainer_trains_saves_resumes_and_evaluates(make_model, tmp_path):
-    source = {
-        "text": ["CO"[n % 2] * (1 + n % 9) for n in range(80)],
-        "y": [n % 2 for n in range(80)],
-        "id": range(80),
-    }
+    source = {"text": ["CO"[n % 2] * (1 + n % 9) for n in range(80)], "y": [n % 2 for n in range(80)], "id": range(80)}
     train, valid = TokenizingDataset(source, "smiles", labels="y", keep="id", padding="longest").split(0.8)
 
     def trainer(epochs):

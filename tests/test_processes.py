@@ -55,15 +55,18 @@ def test_workers_after_a_preview_agree_and_say_nothing(start_method, tmp_path):
     assert (result.stdout, result.stderr) == ("equal\n", "")
 
 
-def test_forked_workers_warn_once_across_epochs(tmp_path):
+@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+def test_workers_warn_once_across_epochs(start_method, tmp_path):
     script = """
 from torch.utils.data import DataLoader
 from tokdata import TokenizingDataset
-dataset = TokenizingDataset(["ab"] * 9 + ["a b"], "bytelevel")
-for epoch in range(3):
-    list(DataLoader(dataset, num_workers=2, collate_fn=dataset.collate, multiprocessing_context="fork"))
+import sys
+if __name__ == "__main__":
+    dataset = TokenizingDataset(["ab"] * 9 + ["a b"], "bytelevel")
+    for epoch in range(2):
+        list(DataLoader(dataset, num_workers=2, collate_fn=dataset.collate, multiprocessing_context=sys.argv[1]))
 """
-    assert run(script, tmp_path).stderr.count("Characters vanish") == 1
+    assert run(script, tmp_path, start_method).stderr.count("Characters vanish") == 1
 
 
 def test_heavy_libraries_stay_unloaded(tmp_path):

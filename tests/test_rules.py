@@ -212,14 +212,8 @@ def test_type_ids_of_a_bare_config(shape, for_singles):
 def test_positions_come_with_left_padding_only():
     assert "position_ids" not in Encoder("wordlevel")("a")
     assert "position_ids" not in Encoder("wordlevel", padding_side="left", return_position_ids=False)("a")
-    assert Encoder("wordlevel", padding_side="left")(["a", "a b a"])["position_ids"].tolist() == [
-        [0, 0, 0],
-        [0, 1, 2],
-    ]
-    assert Encoder(HUB["roberta"], padding_side="left")(["", "a"])["position_ids"].tolist() == [
-        [1, 2, 3],
-        [2, 3, 4],
-    ]
+    assert Encoder("wordlevel", padding_side="left")(["a", "a b a"])["position_ids"].tolist() == [[0, 0, 0], [0, 1, 2]]
+    assert Encoder(HUB["roberta"], padding_side="left")(["", "a"])["position_ids"].tolist() == [[1, 2, 3], [2, 3, 4]]
 
 
 def warnings_from(action):

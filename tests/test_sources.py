@@ -104,12 +104,7 @@ def test_choosing_the_text_column():
         ({"text": ["a", "b"], "y": [1.0, 1e300]}, {"labels": "y"}, ValueError, "row 1 .* not a finite"),
         ({"text": ["a", "b"], "y": [1, "x"]}, {"labels": "y"}, TypeError, "row 1"),
         ({"text": ["a", "b"], "y": [[1], [1, 2]]}, {"labels": "y"}, ValueError, "Row 1 .* 2 labels"),
-        (
-            {"text": ["a", "b"], "y": ["p", "q"]},
-            {"labels": "y", "classes": ["p"]},
-            ValueError,
-            "row 1 .* 'q'",
-        ),
+        ({"text": ["a", "b"], "y": ["p", "q"]}, {"labels": "y", "classes": ["p"]}, ValueError, "row 1 .* 'q'"),
         ({"text": ["a"], "y": ["p"]}, {"labels": "y", "classes": {"p"}}, TypeError, "must be a list"),
         ({"text": ["a"], "y": ["p"]}, {"labels": "y", "classes": ["p", "p"]}, ValueError, "twice"),
         (["a"], {"classes": ["p"]}, ValueError, "labels="),
@@ -138,12 +133,7 @@ def test_missing_values_are_skipped_or_kept(wrap):
     assert skipped.extras["source_row"].tolist() == [0, 3]
     kept = everything(source, labels="y", on_missing="keep")
     assert (real(kept), kept["labels"].isnan().tolist()) == ([[5], [], [6], [7]], [False, False, True, False])
-    assert everything(source, labels="c", classes=["q", "p"], on_missing="keep")["labels"].tolist() == [
-        1,
-        1,
-        -100,
-        0,
-    ]
+    assert everything(source, labels="c", classes=["q", "p"], on_missing="keep")["labels"].tolist() == [1, 1, -100, 0]
 
 
 @pytest.mark.parametrize(
@@ -159,10 +149,7 @@ def test_missing_values_are_skipped_or_kept(wrap):
     ],
 )
 def test_label_types(values, dtype, expected):
-    for batch in (
-        everything({"text": ["a", "b"], "y": values}, labels="y"),
-        everything(["a", "b"], labels=values),
-    ):
+    for batch in (everything({"text": ["a", "b"], "y": values}, labels="y"), everything(["a", "b"], labels=values)):
         assert (batch["labels"].dtype, batch["labels"].tolist()) == (dtype, expected)
 
 
@@ -196,7 +183,22 @@ def test_a_class_label_brings_its_own_names():
         everything(source, labels="y")
     dataset = TokenizingDataset(source, "wordlevel", labels="y", on_missing="keep")
     assert (dataset.classes, dataset.collate(dataset[:])["labels"].tolist()) == (["neg", "pos"], [1, 0, -100])
-    assert everything(source, labels="y", classes=["pos", "neg"], on_missing="skip")["labels"].tolist() == [
-        0,
-        1,
-    ]
+    assert everything(source, labels="y", classes=["pos", "neg"], on_missing="skip")["labels"].tolist() == [0, 1]
+    renumbered = TokenizingDataset(source, "wordlevel", labels="y", classes=["pos", "neg"], on_missing="skip")
+    for rows in (list(source), list(renumbered)):
+        assert renumbered.collate(rows)["labels"].tolist() == [0, 1]
+
+
+def test_lists_of_classes_are_not_taken_for_a_matrix():
+    features = datasets.Features(text=datasets.Value("string"), y=[datasets.ClassLabel(names=["p", "q", "r"])])
+    source = datasets.Dataset.from_dict({"text": ["a", "b"], "y": [[0, 2], [1, 2]]}, features=features)
+    with pytest.raises(TypeError, match="lists of classes"):
+        everything(source, labels="y")
+
+
+def test_labels_given_as_values():
+    frame = pd.DataFrame({"text": ["a", "b"], "p": [1, 0], "q": [0, 1]})
+    assert everything(frame, labels=frame[["p", "q"]])["labels"].tolist() == [[1, 0], [0, 1]]
+    assert everything(frame, labels=["y", "x"], classes=["x", "y"])["labels"].tolist() == [1, 0]
+    with pytest.raises(TypeError, match="Row 0"):
+        Encoder("wordlevel")(frame[["text"]])

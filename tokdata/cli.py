@@ -63,10 +63,7 @@ def _visible(text: str) -> str:
 def _row_lines(encoder: Encoder, row: dict[str, torch.Tensor], width: int) -> list[Text]:
     """A line for the tokens and one for each tensor, in columns, wrapped to the terminal."""
     values = {name: tensor.tolist() for name, tensor in row.items()}
-    lines: dict[str, list[Any]] = {
-        "tokens": [encoder.token(token_id) for token_id in values["input_ids"]],
-        **values,
-    }
+    lines: dict[str, list[Any]] = {"tokens": [encoder.token(token_id) for token_id in values["input_ids"]], **values}
     columns = [[Text(_visible(str(cell))) for cell in column] for column in zip(*lines.values(), strict=True)]
     pads = [place for place, attended in enumerate(values["attention_mask"]) if not attended]
     if len(pads) > _PADS_SHOWN:

@@ -1,6 +1,6 @@
 """The door for `DataLoader(collate_fn=...)`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -10,10 +10,13 @@ from tokdata.batch import Batch, gather_extras
 from tokdata.config.rules import Rules
 from tokdata.encoder import Encoder, TokenizerLike, encoder_of, pipeline_of
 from tokdata.items import Items, Unpadded
-from tokdata.layout.pad import pad_rows, pad_values
+from tokdata.layout.pad import IGNORED, pad_rows, pad_values
+from tokdata.notices import excerpt
+from tokdata.pipeline import Pipeline
 from tokdata.ragged import Array
+from tokdata.source.encoded import Row, has_token_labels, is_encoded, token_columns
 from tokdata.source.labels import read_labels
-from tokdata.source.select import Selection, select, usable_rows
+from tokdata.source.select import Selection, label_gaps, select, usable_rows
 from tokdata.source.table import open_table
 
 
@@ -44,6 +47,7 @@ class Collator:
     ) -> None:
         self._selection = Selection.of(text, pair, labels, classes, keep)
         self._pipeline = pipeline_of(tokenizer, rules)
+        self._label_type: torch.dtype | None = None
 
     @property
     def encoder(self) -> Encoder:
@@ -53,54 +57,70 @@ class Collator:
         pipeline = self._pipeline
         if type(rows) is Items and (unpadded := rows.untouched) and unpadded.pipeline is pipeline:
             return unpadded.batch()
-        if isinstance(rows, str) or (isinstance(rows, Mapping) and "input_ids" in rows):
+        if isinstance(rows, str) or is_encoded(rows):
             raise TypeError("A collator takes a list of rows. Put a single row in a list.")
-        if isinstance(rows, Sequence) and rows and isinstance(rows[0], Mapping) and "input_ids" in rows[0]:
-            return self._pad(rows)
-        selection = self._selection if len(rows) else Selection()
-        columns = select(open_table(rows), selection, pipeline.settings.on_missing)
-        return Unpadded(pipeline, columns, pipeline.encode(columns, columns.rows)).batch()
+        if isinstance(rows, Sequence) and rows and all(map(is_encoded, rows)):
+            batch = self._pad(rows)
+        else:
+            selection = self._selection if len(rows) else Selection()
+            columns = select(open_table(rows), selection, pipeline.settings.on_missing)
+            batch = Unpadded(pipeline, columns, pipeline.encode(columns, columns.rows)).batch()
+        if "labels" in batch:
+            batch["labels"] = self._in_the_same_type(batch["labels"])
+        return batch
 
-    def _pad(self, rows: Sequence[Mapping[str, Any]]) -> Batch:
+    def _in_the_same_type(self, labels: torch.Tensor) -> torch.Tensor:
+        """A batch alone cannot tell classes from round numbers, and models choose their loss by the type."""
+        if labels.ndim != 1:
+            return labels
+        gaps = labels.isnan() if labels.is_floating_point() else labels == IGNORED
+        if self._label_type is None and not gaps.all():
+            self._label_type = labels.dtype
+        if self._label_type in (None, labels.dtype):
+            return labels
+        if self._label_type == torch.float32:
+            return labels.float().masked_fill(gaps, torch.nan)
+        if gaps.all():
+            return torch.full(labels.shape, IGNORED)
+        raise ValueError(
+            f"This batch's labels are floats ({excerpt(labels.tolist())}), and an earlier batch's were integers. "
+            "Give every row the same type, or use TokenizingDataset, which sees the whole column."
+        )
+
+    def _pad(self, rows: Sequence[Row]) -> Batch:
         settings = self._pipeline.settings
-        labels = None
-        if self._reads_labels(rows[0]):
-            labels, missing, _ = read_labels(open_table(rows), self._selection.labels, self._selection.classes)
-            usable = usable_rows(len(rows), [(missing, "a missing label", "keep the gap")], settings.on_missing)
+        names, labels = list(pad_values(settings)), None
+        selection = self._label_selection(rows)
+        if selection.labels == "labels" and has_token_labels(rows):
+            names.append("labels")
+        elif selection.labels is not None:
+            labels, missing, _ = read_labels(open_table(rows), selection.labels, selection.classes, selection.declared)
+            usable = usable_rows(len(rows), [label_gaps(missing)], settings.on_missing)
             rows, labels = [rows[row] for row in usable], labels[usable]
             if not rows:
                 return self([])
 
-        columns = {name: _column(rows, name) for name in pad_values(settings) if name in rows[0]}
-        lengths = [len(ids) for ids in columns["input_ids"]]
-        self._complete(columns, lengths)
-        if labels is None and "labels" in rows[0]:
-            values = _column(rows, "labels")
-            if values[0].ndim == 1 and all(value.dtype.kind in "iu" or not value.size for value in values):
-                columns["labels"] = values
-            else:
-                labels = np.stack(values)
-                labels = labels.astype(np.float32 if labels.dtype.kind == "f" else np.int64)
-        for name, values in columns.items():
-            for row, (value, length) in enumerate(zip(values, lengths, strict=True)):
-                if len(value) != length:
-                    raise ValueError(f"Row {row} has {length} input_ids but {len(value)} {name}.")
-
+        columns = token_columns(rows, names)
+        self._complete(columns)
         inputs = pad_rows(columns, settings)
         if labels is not None:
             inputs["labels"] = torch.from_numpy(labels)
         others = [{name: value for name, value in row.items() if name not in inputs} for row in rows]
-        return Batch(inputs, gather_extras([getattr(a, "extras", {}) | b for a, b in zip(rows, others, strict=True)]))
+        extras = [getattr(row, "extras", {}) | other for row, other in zip(rows, others, strict=True)]
+        return Batch(inputs, gather_extras(extras))
 
-    def _reads_labels(self, row: Mapping[str, Any]) -> bool:
-        """Whether the labels are still in the column that `labels=` names. An item's are finished."""
-        return self._selection.labels is not None and not isinstance(row.get("labels"), torch.Tensor)
+    def _label_selection(self, rows: Sequence[Row]) -> Selection:
+        """Where encoded rows hold their labels. An item's are finished, and must not be numbered again."""
+        if self._selection.labels is not None and not torch.is_tensor(rows[0].get("labels")):
+            return self._selection
+        usual = (name for name in ("labels", "label") if any(name in row for row in rows))
+        return Selection(labels=next(usual, None))
 
-    def _complete(self, columns: dict[str, list[Array]], lengths: list[int]) -> None:
+    def _complete(self, columns: dict[str, list[Array]]) -> None:
         """Add what padding makes necessary to rows that were encoded without it."""
         settings = self._pipeline.settings
         if "attention_mask" not in columns:
-            columns["attention_mask"] = [np.ones(length, np.int32) for length in lengths]
+            columns["attention_mask"] = [np.ones(len(ids), np.int32) for ids in columns["input_ids"]]
         if settings.position_ids and "position_ids" not in columns:
             pad = pad_values(settings)["position_ids"]
             columns["position_ids"] = [
@@ -114,15 +134,13 @@ class Collator:
 class DatasetCollator(Collator):
     """A dataset's own collator. Its items are complete, so a key that they lack was removed on purpose."""
 
-    def _reads_labels(self, row: Mapping[str, Any]) -> bool:
-        return not torch.is_tensor(row["input_ids"]) and super()._reads_labels(row)
+    def __init__(self, pipeline: Pipeline, selection: Selection) -> None:
+        super().__init__(encoder_of(pipeline))
+        self._selection = selection
 
-    def _complete(self, columns: dict[str, list[Array]], lengths: list[int]) -> None:
+    def _label_selection(self, rows: Sequence[Row]) -> Selection:
+        labels_removed = torch.is_tensor(rows[0]["input_ids"]) and not any("labels" in row for row in rows)
+        return Selection() if labels_removed else super()._label_selection(rows)
+
+    def _complete(self, columns: dict[str, list[Array]]) -> None:
         pass
-
-
-def _column(rows: Sequence[Mapping[str, Any]], name: str) -> list[Array]:
-    for number, row in enumerate(rows):
-        if not isinstance(row, Mapping) or row.get(name) is None:
-            raise ValueError(f"Row {number} has no {name}, and the first row has. Rows must be alike.")
-    return [row[name].numpy() if torch.is_tensor(row[name]) else np.asarray(row[name]) for row in rows]

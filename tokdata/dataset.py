@@ -57,10 +57,7 @@ class TokenizingDataset(Dataset[Item]):
         self._pipeline = pipeline = pipeline_of(tokenizer, rules)
         self._columns = columns = select(open_table(source), selection, pipeline.settings.on_missing)
         self._reader = reader_of(pipeline, columns)
-        self.collate: Collator = DatasetCollator(
-            self.encoder, text=text, pair=pair, keep=selection.keep,
-            labels=columns.label_names, classes=selection.classes if columns.label_names is not None else None,
-        )  # fmt: skip
+        self.collate: Collator = DatasetCollator(pipeline, columns.selection)
         """The collate function to give to `DataLoader` or `Trainer`."""
 
     @property
@@ -92,11 +89,13 @@ class TokenizingDataset(Dataset[Item]):
         return self._read(items[None]).item(0) if items.ndim == 0 else Items(self._read(items))
 
     def __getitems__(self, indices: Sequence[int]) -> Items:
+        if type(self).__getitem__ is not TokenizingDataset.__getitem__:  # A subclass changes each item.
+            return Items(self[index] for index in indices)
         return Items(self._read(np.asarray(indices)))
 
     def __iter__(self) -> Iterator[Item]:
         for start in range(0, len(self), 64):
-            yield from self[start : start + 64]
+            yield from self.__getitems__(range(start, min(start + 64, len(self))))
 
     def _read(self, items: Array) -> Unpadded:
         if items.dtype.kind != "i" or items.ndim != 1:

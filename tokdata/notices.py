@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import IntEnum
+from multiprocessing.context import get_spawning_popen
+from multiprocessing.heap import BufferWrapper
 from typing import Any
 
 _brief = reprlib.Repr()
@@ -38,14 +40,20 @@ class Notice(IntEnum):
 
 
 class Notices:
-    """Remembers which warnings an encoder has given, in memory that forked workers share."""
+    """Remembers which warnings an encoder has given, in memory that its workers share."""
 
-    def __init__(self, given: bytes = bytes(len(Notice))) -> None:
-        self._given = mmap.mmap(-1, len(given))
-        self._given[:] = given
+    def __init__(self, given: bytes | None = None, block: BufferWrapper | None = None) -> None:
+        self._block = block
+        self._given = block.create_memoryview() if block else memoryview(mmap.mmap(-1, len(Notice)))
+        if given:
+            self._given[:] = given
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Notices, (self._given[:],)
+        if get_spawning_popen() is None:
+            return Notices, (bytes(self._given),)
+        if self._block is None:  # Anonymous memory reaches only a fork.
+            self.__dict__ = Notices(bytes(self._given), BufferWrapper(len(Notice))).__dict__
+        return Notices, (None, self._block)
 
     def due(self, notice: Notice) -> bool:
         return not self._given[notice]

@@ -51,7 +51,7 @@ class RowReader:
     def _keep_all(self) -> None:
         pipeline = self._pipeline
         # A worker reads only its share, and usually lives for one pass. The library is too slow to wait for.
-        if get_worker_info() is not None or pipeline.settings.offsets or not pipeline.engine.is_fast:
+        if get_worker_info() is not None or not pipeline.is_fast:
             return
         largest_id = pipeline.config.library.largest_id
         dtype = np.min_scalar_type(largest_id) if largest_id < 2**16 else np.dtype(np.int32)

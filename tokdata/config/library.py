@@ -82,7 +82,7 @@ def splitter(spec: Spec) -> Callable[[str], list[tuple[str, tuple[int, int]]]]:
 def normalizer(specs: Sequence[Spec]) -> Callable[[str], str]:
     """Normalizers in sequence, as a function."""
     sequence = {"type": "Sequence", "normalizers": list(specs)}
-    return _blank(normalizer=sequence).normalizer.normalize_str  # type: ignore[no-any-return]
+    return _ordinary_errors()(_blank(normalizer=sequence).normalizer.normalize_str)  # type: ignore[no-any-return]
 
 
 class Library:

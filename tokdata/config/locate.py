@@ -53,7 +53,8 @@ def load_config(tokenizer: object, split_special_tokens: bool | None) -> Config:
 
 
 def _from_transformers(tokenizer: Any, name: str, loaded: Library) -> Config:
-    files = _read_model_files(_local_folder(tokenizer.name_or_path))
+    folder = _local_folder(tokenizer.name_or_path)
+    files = _read_model_files(folder)
     settings = {
         key: getattr(tokenizer, key)
         for key in ("pad_token", "eos_token", "model_max_length", "padding_side", "truncation_side")
@@ -70,7 +71,10 @@ def _from_transformers(tokenizer: Any, name: str, loaded: Library) -> Config:
     if "truncation_strategy" in at_load:
         truncation = {"strategy": at_load["truncation_strategy"], "stride": at_load.get("stride", 0)}
         truncation["max_length"] = at_load["max_length"]
-    padding = loaded.padding if "pad_token_type_id" in at_load else None
+    padding = None
+    if "pad_token_type_id" in at_load:  # That it padded is on record, but only the file says to what width.
+        saved = folder and folder / _CONFIG_FILE
+        padding = (_load(_read(saved), name, False) if saved and saved.is_file() else loaded).padding
     return Config(name, loaded, model, truncation, padding)
 
 

@@ -76,12 +76,7 @@ def _write(
 
 
 def _lay_out(
-    slots: Array,
-    planes: Array,
-    first: Tokens,
-    second: Tokens | None,
-    padding: Padding,
-    first_position: int = 0,
+    slots: Array, planes: Array, first: Tokens, second: Tokens | None, padding: Padding, first_position: int = 0
 ) -> tuple[Array, Array, int]:
     """A matrix for each plane, each row's length, and the longest."""
     second_ids, second_bounds = (second.ids, second.bounds) if second else (first.ids, NO_ROWS)
@@ -142,13 +137,7 @@ class Padder:
     def _offsets(self, first: Tokens, second: Tokens | None) -> Array:
         planes = np.array([[*np.where(self._slots < 0, _IDS, 0), 0]], np.int64)
         edges = [
-            _lay_out(
-                self._slots,
-                planes,
-                _edges(first, side),
-                second and _edges(second, side),
-                self._settings.padding,
-            )
+            _lay_out(self._slots, planes, _edges(first, side), second and _edges(second, side), self._settings.padding)
             for side in (0, 1)
         ]
         return np.stack([out[0] for out, _, _ in edges], axis=-1)

@@ -52,7 +52,9 @@ class CsvTable(Table):
         self._check_encoding(content)
         self._check_quotes(content, start)
 
-        options = pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True)
+        options = pyarrow.csv.ParseOptions(
+            delimiter=separator, newlines_in_values=True, invalid_row_handler=_skip_if_blank
+        )
         # One block: a row may be of any length, and no thread pool is left running before a fork.
         block = pyarrow.csv.ReadOptions(use_threads=False, block_size=min(len(content) + 1, 1 << 30))
         try:
@@ -100,10 +102,11 @@ class CsvTable(Table):
         text = self.text(name)
         cells = pc.utf8_lower(pc.utf8_trim_whitespace(text))
         cells = pc.if_else(pc.is_in(cells, pa.array(_GAPS, cells.type)), None, cells)
-        if self._separator == ";":  # Spreadsheets use it where the comma is the decimal mark.
+        # Spreadsheets use semicolons where the comma is the decimal mark, and a point then groups thousands.
+        if self._separator == ";" and not pc.any(pc.match_substring(cells, ".")).as_py():
             cells = pc.replace_substring(cells, ",", ".")
         for pattern, kind in [(_INTEGER, pa.int64()), (_FLOAT, pa.float64()), ("true|false", pa.bool_())]:
-            if pc.all(pc.match_substring_regex(cells, f"^({pattern})$")).as_py():
+            if pc.all(pc.match_substring_regex(cells, f"^({pattern})$"), min_count=0).as_py():
                 if kind == pa.int64():
                     cells = pc.utf8_ltrim(cells, "+")
                 return cells.cast(kind)
@@ -111,6 +114,10 @@ class CsvTable(Table):
 
     def describe(self) -> str:
         return f"{super().describe()} The first line of {self._path} must be its header."
+
+
+def _skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
+    return "error" if row.text.strip(" ,;\t|") else "skip"
 
 
 def _line(content: mmap.mmap, position: int) -> int:

@@ -1,5 +1,6 @@
 """Label columns as one array: int64 for classes, float32 for numbers and for matrices."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from tokdata.layout.pad import IGNORED
 from tokdata.notices import excerpt, listing
 from tokdata.ragged import Array
 from tokdata.source.table import Column, Table, as_column, decoded, is_missing, is_string_type
+from tokdata.source.texts import holds_text
 
 
 class Labels(NamedTuple):
@@ -20,18 +22,19 @@ class Labels(NamedTuple):
     classes: list[Any] | None = None
 
 
-def label_names(table: Table, labels: Any) -> list[Any]:
+def label_names(table: Table, labels: Any, classes: Sequence[Any] | None) -> list[Any]:
     """The columns that `labels=` names: none if it holds the labels themselves."""
     if isinstance(labels, str | int):
         return [table.find(labels, "labels")]
     is_list = isinstance(labels, list | tuple) or type(labels).__name__ == "Index"
-    if is_list and not table.unnamed and all(isinstance(name, str) for name in labels):
-        return [table.find(name, "labels") for name in labels]
-    return []
+    if not is_list or table.unnamed or not all(isinstance(name, str) for name in labels):
+        return []
+    are_class_names = classes is not None and not all(map(table.matches, labels))
+    return [] if are_class_names else [table.find(name, "labels") for name in labels]
 
 
-def read_labels(table: Table, labels: Any, classes: Sequence[Any] | None) -> Labels:
-    names = label_names(table, labels)
+def read_labels(table: Table, labels: Any, classes: Sequence[Any] | None, declared: Sequence[str] | None) -> Labels:
+    names = label_names(table, labels, classes)
     if not names:
         column = as_column(labels, "labels")
         return _read_numbers(column, "") if classes is None else _read_classes(column, "", classes, None)
@@ -41,13 +44,13 @@ def read_labels(table: Table, labels: Any, classes: Sequence[Any] | None) -> Lab
         return _read_matrix([(table.values(name), table.where(name)) for name in names])
 
     (name,) = names
-    declared = table.classes(name)
+    declared = table.classes(name) or declared
     classes = declared if classes is None else classes
     if classes is None:
         return _read_numbers(table.values(name), table.where(name))
-    # In a file without types, a class such as "none" or "true" must not be parsed as a gap or a boolean.
+    # In a file without types, a class such as "none" or "1.10" must not be parsed as a gap or a number.
     as_typed = table.text(name)
-    spelt = not isinstance(as_typed, list) and any(isinstance(c, str) and not _is_number(c) for c in classes)
+    spelt = not isinstance(as_typed, list) and holds_text(as_typed)
     spelt = spelt and not set(classes).isdisjoint(as_typed.unique().to_pylist())
     return _read_classes(as_typed if spelt else table.values(name), table.where(name), classes, declared)
 
@@ -62,13 +65,7 @@ def _read_numbers(column: Column, where: str, *, in_matrix: bool = False) -> Lab
     if (pa.types.is_integer(kind) or pa.types.is_boolean(kind)) and not in_matrix:
         values = array.cast(pa.int64()).fill_null(IGNORED).to_numpy()
         return Labels(values, array.is_null().to_numpy(zero_copy_only=False))
-    numeric = (
-        pa.types.is_integer,
-        pa.types.is_boolean,
-        pa.types.is_floating,
-        pa.types.is_decimal,
-        pa.types.is_null,
-    )
+    numeric = (pa.types.is_integer, pa.types.is_boolean, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
     if not any(test(kind) for test in numeric):
         raise TypeError(f"The labels{where} are of type {kind}. Labels are numbers, booleans or class names.")
     values = array.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
@@ -84,7 +81,10 @@ def _read_matrix(columns: Sequence[tuple[Column, str]]) -> Labels:
 
 def _read_classes(column: Column, where: str, classes: Sequence[Any], declared: Sequence[str] | None) -> Labels:
     """Number labels by their place in `classes`. `declared` are the names behind a ClassLabel's integers."""
-    encoded = _as_arrow(column, where).dictionary_encode()
+    array = _as_arrow(column, where)
+    if pa.types.is_nested(array.type):
+        raise TypeError(f"The labels{where} are lists of classes. Make each a row of 0s and 1s, one for each class.")
+    encoded = array.dictionary_encode()
     numbers = {_spelling(name): number for number, name in enumerate(classes)}
     numbers |= {name: number for number, name in enumerate(classes) if isinstance(name, str)}
     # Integers are ids already, unless they could be the names themselves.
@@ -155,14 +155,13 @@ def _read_lists(array: pa.Array, where: str) -> Labels:
 def _needs_classes(array: pa.Array, where: str, in_matrix: bool) -> ValueError:
     names = sorted(name for name in pc.unique(array).to_pylist() if name)
     words = [name for name in names if not _is_number(name)]
-    if words and (in_matrix or len(words) < len(names) / 2):
+    # "(1.5)", "−2" and "1.234,5" are numbers in another dress, not names.
+    dressed = all(re.fullmatch(r"[\W\d]*\d\W*", word) for word in words)
+    if words and (in_matrix or dressed or len(words) < len(names) / 2):
+        remedy = "A matrix of labels holds numbers only." if in_matrix else "Pass classes= if these are names."
         return ValueError(
-            f"The label of row {pc.index(array, words[0])}{where} is {excerpt(words[0])}, not a number. "
-            + (
-                "A matrix of labels holds numbers only."
-                if in_matrix
-                else "Mend it, or pass classes= if these are names."
-            )
+            f"The label of row {pc.index(array, words[0])}{where} is {excerpt(words[0])}, not a number written "
+            f"like -1234.5. {remedy}"
         )
     if len(names) > 300 or sum(map(len, names)) > 10_000:
         advice = f"It has {len(names)} different values, such as {listing(names[:3])}: pass classes=sorted(set(...))."

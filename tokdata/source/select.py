@@ -1,7 +1,7 @@
 """Picks a table's text, label and kept columns, and the rows that are fit for use."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,15 +23,12 @@ class Selection:
     labels: Any = None
     classes: Sequence[Any] | None = None
     keep: Sequence[str] = ()
+    declared: Sequence[str] | None = None
+    """The names behind integer labels, for rows that have left the source which declared them."""
 
     @classmethod
     def of(
-        cls,
-        text: str | None,
-        pair: str | None,
-        labels: Any,
-        classes: Iterable[Any] | None,
-        keep: str | Iterable[str],
+        cls, text: str | None, pair: str | None, labels: Any, classes: Iterable[Any] | None, keep: str | Iterable[str]
     ) -> "Selection":
         keep = [keep] if isinstance(keep, str) else list(keep)
         if SOURCE_ROW in keep:
@@ -55,8 +52,8 @@ class Columns:
     first: Texts
     second: Texts | None
     labels: Array | None
-    label_names: Any
-    """The `labels=` argument if it names columns, else None."""
+    selection: Selection
+    """What picks the same columns from other rows of this source."""
     classes: list[Any] | None
     kept: dict[str, Column]
     rows: Array
@@ -70,7 +67,7 @@ class Columns:
 
 
 def select(table: Table, selection: Selection, on_missing: str) -> Columns:
-    names = label_names(table, selection.labels)
+    names = label_names(table, selection.labels, selection.classes)
     pair = PAIR if table.unnamed and PAIR in table.names else None
     if selection.pair is not None:
         pair = table.find(selection.pair, "pair")
@@ -89,8 +86,8 @@ def select(table: Table, selection: Selection, on_missing: str) -> Columns:
 
     labels = classes = None
     if selection.labels is not None:
-        labels, missing, classes = read_labels(table, selection.labels, selection.classes)
-        gaps.append((missing, "a missing label", "keep the gap (NaN, or -100 for a class)"))
+        labels, missing, classes = read_labels(table, selection.labels, selection.classes, selection.declared)
+        gaps.append(label_gaps(missing))
         sizes[" of labels"] = len(labels)
     kept = {name: table.values(table.find(name, "keep")) for name in selection.keep}
     # Arrow joins a column's chunks for each `take`, so join them once. A list is copied, as the text is.
@@ -102,8 +99,16 @@ def select(table: Table, selection: Selection, on_missing: str) -> Columns:
         counts = ", ".join(f"{count} rows{where}" for where, count in sizes.items())
         raise ValueError(f"The columns differ in length: {counts}.")
     rows = usable_rows(size, gaps, on_missing)
+    if not names:
+        selection = selection if labels is None else replace(selection, labels=None, classes=None)
+    elif declared := table.classes(names[0]):
+        selection = replace(selection, declared=declared)
     second = None if pair is None else texts[1]
-    return Columns(texts[0], second, labels, selection.labels if names else None, classes, kept, rows)
+    return Columns(texts[0], second, labels, selection, classes, kept, rows)
+
+
+def label_gaps(missing: Array) -> tuple[Array, str, str]:
+    return missing, "a missing label", "keep the gap (NaN, or -100 for a class)"
 
 
 def usable_rows(size: int, gaps: Iterable[tuple[Array | None, str, str]], on_missing: str) -> Array:

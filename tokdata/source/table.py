@@ -59,6 +59,8 @@ class Table:
     def describe(self) -> str:
         if self.unnamed:
             return "The source is bare text, with no columns."
+        if not self.names:
+            return "Its rows are empty. `Trainer` removes every raw column unless remove_unused_columns=False."
         return f"Its columns are {listing(self.names)}."
 
 
@@ -70,7 +72,8 @@ class _DatasetTable(Table):
         self._features = dataset.features
 
     def classes(self, name: Any) -> list[str] | None:
-        names: list[str] | None = getattr(self._features[name], "names", None)
+        feature = self._features[name]
+        names: list[str] | None = getattr(getattr(feature, "feature", feature), "names", None)
         return names
 
 
@@ -86,7 +89,11 @@ def as_column(values: Any, what: str) -> Column:
         return pa.chunked_array([values]) if isinstance(values, pa.Array) else values
     if _is(values, "pandas", "Series") and values.dtype != object:
         return as_column(pa.array(values, from_pandas=True), what)
-    if isinstance(values, str | bytes | Mapping | set | frozenset) or not isinstance(values, Iterable):
+    if _is(values, "pandas", "DataFrame"):
+        values = values.to_numpy()
+    if isinstance(values, str | bytes | Mapping | set | frozenset | pa.Table | pa.RecordBatch) or not isinstance(
+        values, Iterable
+    ):
         raise TypeError(f"{what} must be a sequence with a value for each row; got {type(values).__name__}.")
     if isinstance(values, np.ndarray) or _is(values, "torch", "Tensor"):
         return values.tolist()  # type: ignore[attr-defined]

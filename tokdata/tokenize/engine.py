@@ -8,7 +8,7 @@ import numpy as np
 
 from tokdata.config.library import Library, LibraryError
 from tokdata.config.template import Trim
-from tokdata.ragged import Texts, Tokens
+from tokdata.ragged import Array, Texts, Tokens
 from tokdata.tokenize.bulk import PLAIN, Store, in_chunks, join
 from tokdata.tokenize.long_rows import Clipper, Keep
 from tokdata.tokenize.pieces import NoFastPath, gather, longest_span
@@ -37,7 +37,7 @@ class Engine:
         try:
             fast = plan(self.library)
             self._guard(fast)
-        except NoFastPath as reason:
+        except (NoFastPath, LibraryError) as reason:
             return str(reason)
         finally:
             self.library.forget_model()
@@ -50,7 +50,9 @@ class Engine:
             try:
                 expected = self.library.encode([text], offsets=False)[0].ids
             except LibraryError:
-                continue
+                if self.library.unknown_id is None:
+                    continue  # A model without an unknown token may fail on these by design.
+                raise
             tokens = self._run(fast, Texts.of([text]))
             if tokens.ids[: tokens.bounds[0, 1]].tolist() != expected:
                 raise NoFastPath(f"the fast path differs from it on {text!a}")
@@ -79,18 +81,21 @@ class Engine:
             return in_chunks(partial(self._by_library, trims=trims), texts, store, threads=False)
         groups = []
         if keep is not None and longest_span(texts.bounds) > keep.long_row:
-            steps = list(fast.steps)
-            if isinstance(fast.model, PieceTable):  # An alphabet's ids never depend on their neighbours.
-                steps.append(partial(self._clipper.drop_edge, keep))
-            run = partial(in_chunks, partial(self._run, fast._replace(steps=steps)), store=store, threads=True)
             with suppress(NoFastPath, LibraryError):
-                groups = self._clipper.settle(texts, keep, run)
+                groups = self._clipped(fast, texts, keep, store)
         if groups:
             texts = Texts(texts.data, texts.bounds.copy())
             texts.bounds[np.concatenate([rows for rows, _ in groups])] = 0
         rest = in_chunks(partial(self._run_or_ask, fast), texts, store, threads=True)
         count = len(texts.bounds)
         return join([(np.arange(count), rest), *groups], count, len(rest.ids), store) if groups else rest
+
+    def _clipped(self, fast: Plan, texts: Texts, keep: Keep, store: Store) -> list[tuple[Array, Tokens]]:
+        if isinstance(fast.model, PieceTable):  # An alphabet's ids never depend on their neighbours.
+            fast = fast._replace(steps=[*fast.steps, partial(self._clipper.drop_edge, keep)])
+        return self._clipper.settle(
+            texts, keep, partial(in_chunks, partial(self._run, fast), store=store, threads=True)
+        )
 
     def _run_or_ask(self, fast: Plan, texts: Texts) -> Tokens:
         try:

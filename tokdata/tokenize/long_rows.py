@@ -19,7 +19,7 @@ from tokdata.tokenize.pieces import ROW_END, Pieces, put
 _BYTES_A_TOKEN, _SEARCHED_BYTES = 6, 256
 # Letters can join their neighbour too: Hangul jamo, Thai and Lao AM, halfwidth voicing marks.
 _PLAIN = r"(?:[ -~]|[^\W\u0d4e\u0e33\u0eb3\u1100-\u11ff\u3130-\u318f\ua960-\ua97f\ud7b0-\ud7ff\uff9e-\U0010ffff])"
-_BETWEEN_PLAIN = re.compile(f"(?<={_PLAIN})(?={_PLAIN})")
+_BETWEEN_PLAIN = re.compile(f"(?<={_PLAIN}{{2}})(?={_PLAIN}{{2}})")
 
 
 class Keep(NamedTuple):
@@ -49,8 +49,10 @@ class Clipper:
     def __init__(self, library: Library) -> None:
         self._normalize = normalize = normalizer(library.normalizers)
         literals = [spec["pattern"].get("String", "") for spec in library.normalizers if "pattern" in spec]
+        # A literal is matched halfway through the normalizers, where other letters may spell it.
         self._possible = not any(map(str.isalnum, "".join(literals)))
-        self._keeps_blanks = normalize("a a").endswith(("a a", "a▁a"))
+        self._in_literals = {char for literal in literals if len(literal) > 1 for char in literal}
+        self._keeps_blanks = all(re.search("a[ ▁]+a$", normalize(text)) for text in ("a a", "a  a"))
         # Three for the cut's own window, and one for each character that may be put before a row.
         self._edge = 3 + len(normalize("a")) + len(library.pre_tokenizers)
         contents = [token.content for token in library.added_tokens]
@@ -68,7 +70,8 @@ class Clipper:
         return text if text == " " and self._keeps_blanks else self._normalize(text).replace(" ", "").replace("▁", "")
 
     def _is_safe(self, left: str, right: str, from_end: bool) -> bool:
-        if not left or not right or left[-1] + right[0] in self._inside:
+        """Asked of two characters as they are, and again of their normal forms."""
+        if not left or not right or left[-1] + right[0] in self._inside or self._in_literals & {*left, *right}:
             return False
         if from_end:  # Digits are grouped from the start of their run, which would be unread.
             return right.isalpha() and right[0] not in self._firsts

@@ -17,6 +17,7 @@ from tokdata.tokenize.steps.normalize import map_chars
 from tokdata.tokenize.steps.patterns import GPT2, PATTERNS, SplitByPattern
 from tokdata.tokenize.steps.split import SplitBefore, SplitByClass
 from tokdata.tokenize.table import PieceTable
+from tokdata.tokenize.trie import LARGEST_VALUE
 
 _CHAR_MAPS = ("BertNormalizer", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", "Nmt", "Precompiled", "StripAccents")
 _RUNS = {" {2,}": (" ", 2), " +": (" ", 1), r"\s+": (r"\s", 1)}
@@ -33,6 +34,8 @@ def plan(library: Library) -> Plan:
     """Raises NoFastPath for a config with anything that is not on the list."""
     if library.option("dropout"):
         raise NoFastPath("BPE dropout is random")
+    if library.largest_id > LARGEST_VALUE:
+        raise NoFastPath("ids from 2**24 up")
     steps = [
         *_added(library, normalized=False),
         *(step for spec in library.normalizers for step in _normalizer(spec)),
@@ -47,8 +50,9 @@ def plan(library: Library) -> Plan:
     name, model = _word_model(library, byte_level)
     name = f"piece table, {name}"
     for place, step in enumerate(steps):
-        if cut := getattr(step, "cut", None):
-            return Plan(name, [*steps[:place], cut], PieceTable(AfterSteps(steps[place:], model)))
+        # From the first splitter that makes words, the steps are needed only for pieces new to the table.
+        if isinstance(step, SplitByClass | SplitByPattern) and step.cut:
+            return Plan(name, [*steps[:place], step.cut], PieceTable(AfterSteps(steps[place:], model)))
     if isinstance(model, bpe.Bpe) and (seams := model.seams(library)):
         steps.append(seams)
     return Plan(name, steps, PieceTable(model))

@@ -10,9 +10,9 @@ import numpy as np
 
 from tokdata.jit import inlined, kernel, signed, unsigned
 from tokdata.ragged import Array, Texts
-from tokdata.tokenize.pieces import NoFastPath
 
 _VALUE_BITS = 24
+LARGEST_VALUE = (1 << _VALUE_BITS) - 2
 _VALUE_MASK = (1 << _VALUE_BITS) - 1
 ROOT = (1 << 30) - 1
 ROOT_HASH = np.uint64(0)
@@ -68,8 +68,6 @@ def _insert(trie: Array, data: Array, bounds: Array, values: Array) -> bool:
 
 def build_trie(keys: Texts, values: Array) -> Array:
     """Where a key stands twice, the later value wins."""
-    if values.max(initial=0) >= _VALUE_MASK:
-        raise NoFastPath("ids above 2**24")
     size = 1 << (4 * len(values) + 64).bit_length()
     while not _insert(trie := np.zeros(size, np.int64), keys.data, keys.bounds, values.astype(np.int64)):
         size *= 2

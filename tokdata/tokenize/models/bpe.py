@@ -45,7 +45,7 @@ def _spell(
 def _encode(
     data: Array, words: Array, merges: Array, whole_words: Array, symbols: Array, by_byte: bool, fallback: Array,
     unknown: int, fuse: bool, starts: Array, links: Array, keys: Array, queue: Array, trees: Array,
-    ids: Array, counts: Array, vanished: Array,
+    active: Array, ids: Array, counts: Array, vanished: Array,
 ) -> int:  # fmt: skip
     written = done = 0
     while done < len(words):
@@ -63,7 +63,7 @@ def _encode(
             links[row].symbol = EDGE
             row, size = row + 1, size + 1
             starts[size] = row
-        merge_group(merges, starts, size, links, keys, queue, trees)
+        merge_group(merges, starts, size, links, keys, queue, trees, active)
         for word in range(size):
             first, place = written, signed(links[starts[word]].after)
             while links[place].symbol != EDGE:

@@ -31,7 +31,7 @@ _MERGE = _record("left", "right", "rank", "result")
 _LINK = _record("symbol", "after", "before", "merged")
 _REQUEST = _record("word", "place", "slot", "right")
 # Where a word's keys start, the first of them that is a leaf, and a link's distance from its leaf.
-_TREE = _record("keys", "leaves", "shift", "word")
+_TREE = _record("keys", "leaves", "shift")
 
 
 @inlined
@@ -65,11 +65,11 @@ def index_merges(lefts: Array, rights: Array, results: Array) -> Array:
     return merges
 
 
-def scratch(size: int) -> tuple[Array, Array, Array, Array]:
-    """`links`, `keys`, `queue` and `trees`, for a group whose words have at most `size` bytes together."""
+def scratch(size: int) -> tuple[Array, Array, Array, Array, Array]:
+    """`links`, `keys`, `queue`, `trees` and `active`, for a group whose words have at most `size` bytes together."""
     places = size + 2 * GROUP
     keys = np.empty(3 * places + LANES * GROUP, np.int32)
-    return np.empty(places, _LINK), keys, np.empty(places, _REQUEST), np.empty(GROUP + 1, _TREE)
+    return np.empty(places, _LINK), keys, np.empty(places, _REQUEST), np.empty(GROUP, _TREE), np.empty(GROUP, np.uint32)
 
 
 @inlined
@@ -113,7 +113,7 @@ def _ask(merges: Array, links: Array, queue: Array, queued: int, word: int, plac
 
 @inlined
 def merge_group(
-    merges: Array, starts: Array, count: int, links: Array, keys: Array, queue: Array, trees: Array
+    merges: Array, starts: Array, count: int, links: Array, keys: Array, queue: Array, trees: Array, active: Array
 ) -> None:
     """Merge `count` words in place. Word w has the links from `starts[w]` up to `starts[w + 1]`."""
     queued = used = 0
@@ -123,7 +123,7 @@ def merge_group(
         while capacity < last - first:
             leaves, capacity = leaves + capacity, capacity * LANES
         tree = trees[word]
-        tree.keys, tree.leaves, tree.shift, tree.word = used, leaves, leaves - first, word
+        tree.keys, tree.leaves, tree.shift, active[word] = used, leaves, leaves - first, word
         used += leaves + (last - first + _LANE & ~_LANE)
         links[first].after, links[first + 1].before = first + 1, first
         for place in range(first + 1, last):
@@ -132,7 +132,6 @@ def merge_group(
     for key in range(used):
         keys[key] = _NO_MERGE << _LANE_BITS
 
-    # From here on, the `word` fields of the first `count` trees list the words that are still merging.
     while count:
         for index in range(queued):
             request = queue[index]
@@ -142,7 +141,7 @@ def merge_group(
             _set_rank(keys, trees[request.word], request.place, signed(entry.rank))
         merging, count, queued = count, 0, 0
         for turn in range(merging):
-            word = trees[turn].word
+            word = active[turn]
             tree = trees[word]
             place = _best_place(keys, tree)
             if place >= 0:
@@ -153,4 +152,4 @@ def merge_group(
                 links[link.after].before = place
                 queued = _ask(merges, links, queue, queued, word, signed(link.before))
                 queued = _ask(merges, links, queue, queued, word, place)
-                trees[unsigned(count)].word, count = word, count + 1
+                active[unsigned(count)], count = word, count + 1

@@ -12,7 +12,7 @@ from tokdata.config.library import Library
 from tokdata.jit import char_at, inlined, kernel, unsigned
 from tokdata.ragged import Array, Texts
 from tokdata.tokenize.models.words import Answers, byte_fallback_ids
-from tokdata.tokenize.pieces import longest_span, span_at
+from tokdata.tokenize.pieces import NoFastPath, longest_span, span_at
 from tokdata.tokenize.trie import ROOT, ROOT_HASH, build_trie, descend, longest_match
 
 _UNKNOWN_PENALTY = 10.0
@@ -87,6 +87,8 @@ class Unigram:
         vocab = library.model["vocab"]
         trie = build_trie(Texts.of(list(map(itemgetter(0), vocab))), np.arange(len(vocab)))
         scores = np.fromiter(map(itemgetter(1), vocab), np.float64, len(vocab))
+        if np.abs(scores).max() > 1e290:
+            raise NoFastPath("scores so large that a path's sum can overflow")
         self._tables = trie, scores, unknown, scores.min() - _UNKNOWN_PENALTY, byte_fallback_ids(library)
 
     def __call__(self, data: Array, words: Array) -> Answers:

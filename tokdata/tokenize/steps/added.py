@@ -76,8 +76,7 @@ class FindAddedTokens:
             raise NoFastPath("added tokens that strip each other's spaces")
         self._trie = build_trie(Texts.of(patterns), np.arange(len(patterns)))
         self._tokens = np.array(
-            [(t.id, t.special and split_special_tokens, t.single_word, t.lstrip, t.rstrip) for t in tokens],
-            np.int64,
+            [(t.id, t.special and split_special_tokens, t.single_word, t.lstrip, t.rstrip) for t in tokens], np.int64
         )
         # Which two bytes can begin a token: one look-up rules out nearly every position.
         openers = np.zeros((256, 256), np.bool_)
