@@ -139,8 +139,9 @@ class DatasetCollator(Collator):
         self._selection = selection
 
     def _label_selection(self, rows: Sequence[Row]) -> Selection:
-        labels_removed = torch.is_tensor(rows[0]["input_ids"]) and not any("labels" in row for row in rows)
-        return Selection() if labels_removed else super()._label_selection(rows)
+        if not torch.is_tensor(rows[0]["input_ids"]):
+            return super()._label_selection(rows)
+        return Selection(labels="labels" if any("labels" in row for row in rows) else None)
 
     def _complete(self, columns: dict[str, list[Array]]) -> None:
         pass

@@ -1,7 +1,8 @@
 """The piece table: the model is asked once about each distinct piece, and the answer is kept.
 
-A slot is 32 bytes: two words of key, then a count and up to three ids. A piece of up to 15 bytes is its
-own key. A longer piece, or a longer list of ids, lies in a pool, and hits compare every byte.
+A slot is 32 bytes: two words of key, then a count and up to three ids, or in their place where the ids lie
+in a pool. A piece of up to 15 bytes is its own key, with its size as the last byte. A longer piece's key
+is its size and place in another pool, and then its hash; a hit compares every byte.
 """
 
 from typing import Any
@@ -74,16 +75,9 @@ def _find_long(data: Array, start: int, size: int, slots: Array, keys: Array, fr
 
 @kernel
 def _look_up(
-    data: Array,
-    spans: Array,
-    slots: Array,
-    keys: Array,
-    key_bytes: int,
-    found: Array,
-    new: Array,
-    new_slots: Array,
+    data: Array, spans: Array, slots: Array, keys: Array, key_bytes: int, found: Array, new: Array, new_slots: Array,
     ahead: Array,
-) -> tuple[int, int, int]:
+) -> tuple[int, int, int]:  # fmt: skip
     """Find or claim a slot for each piece, and list those that are new. Stops when that list is full."""
     count = 0
     for block in range(0, len(spans), len(ahead)):
@@ -148,6 +142,7 @@ def _emit(
     spans: Array, found: Array, values: Array, pool: Array, ids: Array, bounds: Array, vanished: Array,
     row: int, count: int, flags: int,
 ) -> tuple[int, int, int]:  # fmt: skip
+    """Append each piece's ids. Copies run on past the last id, into room that the next piece overwrites."""
     for index in range(len(spans)):
         if spans[index, 0] >= 0:
             value = 8 * signed(found[index]) + _COUNT
@@ -219,11 +214,8 @@ class _Table:
         progress, spans = (0, 0, 0), pieces.spans
         while len(spans):
             room = min(len(spans), len(self._slots) // 2 - self._entries)
-            found, new, new_slots = (
-                np.empty(len(spans), np.int32),
-                np.empty((room, 2), np.int32),
-                np.empty(room, np.int32),
-            )
+            found = np.empty(len(spans), np.int32)
+            new, new_slots = np.empty((room, 2), np.int32), np.empty(room, np.int32)
             self._keys = with_room(self._keys, self._key_bytes, len(data) + SLACK)
             done, count, self._key_bytes = _look_up(
                 data, spans, self._slots, self._keys, self._key_bytes, found, new, new_slots, self._ahead

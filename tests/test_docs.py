@@ -1,0 +1,25 @@
+"""The examples in the docs and the docstrings run."""
+
+import doctest
+import re
+from pathlib import Path
+
+import pytest
+
+import tokdata
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/rules.md", "docs/data.md"])
+def test_pages(page):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+    assert examples
+    for example in examples:
+        exec(example, {})
+
+
+@pytest.mark.parametrize("module", [tokdata.batch, tokdata.collator, tokdata.dataset, tokdata.encoder])
+def test_docstrings(module):
+    failed, attempted = doctest.testmod(module)
+    assert attempted > failed == 0
