@@ -221,7 +221,7 @@ def warnings_from(action):
         warnings.simplefilter("always")
         action()
         action()
-    assert {warning.category for warning in caught} <= {TokdataWarning}
+    assert {(warning.category, warning.filename) for warning in caught} <= {(TokdataWarning, __file__)}
     return [str(warning.message) for warning in caught]
 
 

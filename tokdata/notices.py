@@ -2,12 +2,15 @@
 
 import mmap
 import reprlib
+import sys
 import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import IntEnum
+from itertools import takewhile
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.heap import BufferWrapper
+from traceback import walk_stack
 from typing import Any
 
 _brief = reprlib.Repr()
@@ -59,6 +62,12 @@ class Notices:
         return not self._given[notice]
 
     def give(self, notice: Notice, message: str) -> None:
-        warnings.warn(message, TokdataWarning, stacklevel=2)
+        warnings.warn(message, TokdataWarning, stacklevel=_users_level())
         # Marked afterwards: where warnings are errors, every offending batch must raise.
         self._given[notice] = 1
+
+
+def _users_level() -> int:
+    """The `stacklevel` that points a warning at the user's own line, and not into this package or a loader."""
+    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in walk_stack(sys._getframe(1)))
+    return 1 + sum(1 for _ in takewhile({"tokdata", "torch"}.__contains__, packages))
