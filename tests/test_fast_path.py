@@ -127,7 +127,7 @@ def passes(dataset, count=2):
 
 
 @expects_loss
-@pytest.mark.parametrize("shape", ["smiles", "gpt2", "large-ids"])
+@pytest.mark.parametrize("shape", ["wordlevel", "gpt2", "large-ids"])
 def test_kept_ids_equal_fresh_ones_and_stay_out_of_pickles(shape, monkeypatch):
     rng = random.Random(0)
     texts = [(random_text(rng, most=60), random_text(rng)) for _ in range(5000)]
@@ -151,7 +151,7 @@ def test_ids_that_outgrow_the_cap_are_not_kept(monkeypatch):
 
 
 def test_with_kept_ids_a_warning_still_waits_for_its_row():
-    dataset = TokenizingDataset(["ab"] * 99 + ["a b"], "bytelevel")
+    dataset = TokenizingDataset(["the"] * 99 + ["t☃e"], library_tokenizer("vanishing"))
     assert len([dataset[row] for row in range(99)]) == 99
     with pytest.warns(TokdataWarning, match="Row 99"):
         dataset[99]

@@ -1,7 +1,9 @@
 """Large inputs: in chunks that fit the processor's cache, on two threads where there is a core to spare."""
 
 import os
-from collections.abc import Callable, Iterable
+import threading
+from collections import deque
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -30,46 +32,56 @@ def _has_a_spare_core() -> bool:
     return cores > 1 and get_worker_info() is None
 
 
+class Joined:
+    """Rows of tokens, filled in by groups in any order. A later group overrides an earlier one."""
+
+    def __init__(self, count: int, room: int, store: Store) -> None:
+        self._ids, self._used, self._most_ids = np.empty(room, store.dtype), 0, store.most_ids
+        self._bounds, self._vanished = np.empty((count, 2), np.int64), np.zeros(count, np.bool_)
+        self._offsets: list[Array] = []
+        self._lock = threading.Lock()
+
+    def add(self, rows: Array, tokens: Tokens) -> None:
+        size = int(tokens.bounds[:, 1].max(initial=0))
+        with self._lock:
+            start = self._used
+            if start + size > self._most_ids:
+                raise MemoryError(f"more than {self._most_ids} ids")
+            self._ids, self._used = with_room(self._ids, start, size), start + size
+            self._ids[start : start + size] = tokens.ids[:size]
+            if tokens.offsets is not None:
+                self._offsets.append(tokens.offsets)
+        self._bounds[rows] = tokens.bounds + start
+        if tokens.vanished is not None:
+            self._vanished[rows] = tokens.vanished
+
+    def tokens(self) -> Tokens:
+        vanished = self._vanished if self._vanished.any() else None
+        offsets = np.concatenate(self._offsets) if self._offsets else None
+        return Tokens(self._ids[: self._used], self._bounds, vanished, offsets)
+
+
 def in_chunks(tokenize: Callable[[Texts], Tokens], texts: Texts, store: Store, *, threads: bool) -> Tokens:
     size = byte_count(texts.bounds)
     if size <= BYTES_AT_ONCE:
         return tokenize(texts)
-    count = len(texts.bounds)
-    chunks = np.split(np.arange(count), np.flatnonzero(np.diff(lengths_of(texts.bounds).cumsum() // BYTES_AT_ONCE)) + 1)
+    starts = np.flatnonzero(np.diff(lengths_of(texts.bounds).cumsum() // BYTES_AT_ONCE)) + 1
+    chunks = iter(np.split(np.arange(len(texts.bounds)), starts))
+    joined = Joined(len(texts.bounds), min(size, store.most_ids, 1 << 26), store)
 
-    def tokenize_chunk(rows: Array) -> tuple[Array, Tokens]:
+    def work() -> None:
         try:
-            return rows, tokenize(texts.take(rows))
+            for rows in chunks:
+                joined.add(rows, tokenize(texts.take(rows)))
         except RowError as error:
             raise RowError(int(rows[error.position]), error.cause) from None
+        finally:
+            deque(chunks, maxlen=0)  # After a failure, leave the other thread nothing to do.
 
-    room = min(size, store.most_ids, 1 << 26)
-    if not (threads and len(chunks) > 1 and _has_a_spare_core()):
-        return join(map(tokenize_chunk, chunks), count, room, store)
-    # The threads end with the call, so none is ever alive at a fork.
-    pool = ThreadPoolExecutor(2)
-    try:
-        return join(pool.map(tokenize_chunk, chunks), count, room, store)
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def join(groups: Iterable[tuple[Array, Tokens]], count: int, room: int, store: Store) -> Tokens:
-    """`count` rows, from groups of row numbers and their tokens. A later group overrides an earlier one."""
-    ids, used = np.empty(room, store.dtype), 0
-    bounds, vanished, offsets = np.empty((count, 2), np.int64), np.zeros(count, np.bool_), []
-    for rows, tokens in groups:
-        size = int(tokens.bounds[:, 1].max(initial=0))
-        if used + size > store.most_ids:
-            raise MemoryError(f"more than {store.most_ids} ids")
-        ids = with_room(ids, used, size)
-        ids[used : used + size] = tokens.ids[:size]
-        bounds[rows] = tokens.bounds + used
-        if tokens.vanished is not None:
-            vanished[rows] = tokens.vanished
-        if tokens.offsets is not None:
-            offsets.append(tokens.offsets)
-        used += size
-    return Tokens(
-        ids[:used], bounds, vanished if vanished.any() else None, np.concatenate(offsets) if offsets else None
-    )
+    # The helper ends with the call, so none is ever alive at a fork.
+    with ThreadPoolExecutor(1) as pool:
+        helper = pool.submit(work) if threads and len(starts) and _has_a_spare_core() else None
+        work()
+        if helper:
+            helper.result()
+    return joined.tokens()

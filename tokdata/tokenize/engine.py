@@ -9,7 +9,7 @@ import numpy as np
 from tokdata.config.library import Library, LibraryError
 from tokdata.config.template import Trim
 from tokdata.ragged import Array, Texts, Tokens
-from tokdata.tokenize.bulk import PLAIN, Store, in_chunks, join
+from tokdata.tokenize.bulk import PLAIN, Joined, Store, in_chunks
 from tokdata.tokenize.long_rows import Clipper, Keep
 from tokdata.tokenize.pieces import NoFastPath, gather, longest_span
 from tokdata.tokenize.plan import Plan, plan
@@ -66,6 +66,10 @@ class Engine:
         return not isinstance(self._plan, str)
 
     @property
+    def has_piece_table(self) -> bool:
+        return not isinstance(self._plan, str) and isinstance(self._plan.model, PieceTable)
+
+    @property
     def path(self) -> str:
         return f"library ({self._plan})" if isinstance(self._plan, str) else self._plan.name
 
@@ -87,11 +91,15 @@ class Engine:
             texts = Texts(texts.data, texts.bounds.copy())
             texts.bounds[np.concatenate([rows for rows, _ in groups])] = 0
         rest = in_chunks(partial(self._run_or_ask, fast), texts, store, threads=True)
-        count = len(texts.bounds)
-        return join([(np.arange(count), rest), *groups], count, len(rest.ids), store) if groups else rest
+        if not groups:
+            return rest
+        joined = Joined(len(texts.bounds), len(rest.ids), store)
+        for rows, tokens in [(np.arange(len(texts.bounds)), rest), *groups]:
+            joined.add(rows, tokens)
+        return joined.tokens()
 
     def _clipped(self, fast: Plan, texts: Texts, keep: Keep, store: Store) -> list[tuple[Array, Tokens]]:
-        if isinstance(fast.model, PieceTable):  # An alphabet's ids never depend on their neighbours.
+        if self.has_piece_table:  # An alphabet's ids never depend on their neighbours.
             fast = fast._replace(steps=[*fast.steps, partial(self._clipper.drop_edge, keep)])
         return self._clipper.settle(
             texts, keep, partial(in_chunks, partial(self._run, fast), store=store, threads=True)
