@@ -54,7 +54,9 @@ def prepare(config, corpus_name, arguments, scratch):
 
 
 def trial(job, contender, setting, most_rows):
-    rows = min(filter(None, [SLOW_PEER_ROWS.get(contender), most_rows]), default=None)
+    # A large batch's cost depends on the corpus's longest rows, which a part of it would leave out.
+    part = SLOW_PEER_ROWS.get(contender) if job["batch_size"] <= 64 else None
+    rows = min(filter(None, [part, most_rows]), default=None)
     job = job | {"contender": contender, "setting": setting, "rows": rows}
     environment = os.environ | ({"PYTHONPATH": str(tokenizers_1())} if contender == "tokenizers 1.x" else {})
     command = [sys.executable, "-m", "benchmarks.trial", json.dumps(job)]

@@ -26,7 +26,7 @@ def run(script, folder, *arguments, **environment):
 
 
 WORKERS = """
-import sys
+import sys, threading
 from torch.utils.data import ConcatDataset, DataLoader
 from tokdata import TokenizingDataset
 
@@ -44,6 +44,9 @@ if __name__ == "__main__":
             dataset, batch_size=32, collate_fn=parts[0].collate, num_workers=2, multiprocessing_context=sys.argv[1]
         )
         assert contents(loader) == preview
+    # A loader's queue threads free its semaphores. If exit cuts one short, Python reports a leak.
+    for thread in set(threading.enumerate()) - {threading.main_thread()}:
+        thread.join(10)
     print("equal")
 """
 
