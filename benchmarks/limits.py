@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 import warnings
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,19 @@ import sys, time, tokenizers, tokdata
 tokdata.Encoder("wordlevel")("a")  # Starts numba, which a process does once.
 start = time.perf_counter()
 {}
+print(time.perf_counter() - start)
+"""
+FIRST_PASS = """
+import pathlib, sys, time, torch, tokdata
+from benchmarks.cells import corpus
+from tokdata.tokenize import plan
+if sys.argv[4] == "ask":
+    plan._word_model = lambda library, byte_level: ("", plan.AskLibrary(library, byte_level))
+dataset = tokdata.TokenizingDataset(corpus(sys.argv[2], pathlib.Path(sys.argv[3])), sys.argv[1])
+dataset[0]
+start = time.perf_counter()
+for _ in torch.utils.data.DataLoader(dataset, batch_size=64, shuffle=True, collate_fn=dataset.collate):
+    pass
 print(time.perf_counter() - start)
 """
 
@@ -60,6 +74,13 @@ def loading(folder):
             for call in ["tokdata.Encoder(sys.argv[1])('a')", "tokenizers.Tokenizer.from_file(sys.argv[1]).encode('a')"]
         )
         print(f"  {name}: {ours:.2f} / {theirs:.2f}", flush=True)
+
+
+def kernels(folder):
+    print("Seconds for a first pass with the model's kernel / with new pieces from the library")
+    for name, data in product(("bert", "gpt2", "t5", "llama2"), ("english", "multilingual")):
+        times = (fresh_process(FIRST_PASS, config_path(name, folder), data, folder, how) for how in ("kernel", "ask"))
+        print(f"  {name}, {data}:", " / ".join(f"{taken:.2f}" for taken in times), flush=True)
 
 
 def random_words(rng, count, size):
@@ -99,6 +120,6 @@ def distinct_words(folder):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for part in (start_up, loading, distinct_words, extremes):
+    for part in (start_up, loading, kernels, distinct_words, extremes):
         if part.__name__ in (sys.argv[2:] or [part.__name__]):
             part(Path(sys.argv[1]))

@@ -127,7 +127,7 @@ def passes(dataset, count=2):
 
 
 @expects_loss
-@pytest.mark.parametrize("shape", ["wordlevel", "gpt2", "large-ids"])
+@pytest.mark.parametrize("shape", ["wordlevel", "gpt2", "large-ids", "unlisted"])
 def test_kept_ids_equal_fresh_ones_and_stay_out_of_pickles(shape, monkeypatch):
     rng = random.Random(0)
     texts = [(random_text(rng, most=60), random_text(rng)) for _ in range(5000)]
@@ -141,6 +141,13 @@ def test_kept_ids_equal_fresh_ones_and_stay_out_of_pickles(shape, monkeypatch):
         assert passes(dataset, 1) == [first] == [second]
     monkeypatch.setattr(reader, "MAX_BYTES", 0)
     assert passes(pickle.loads(pickle.dumps(dataset)), 1) == [first]
+
+
+def test_ids_under_dropout_are_never_kept():
+    tokenizer = library_tokenizer("gpt2")
+    tokenizer.model.dropout = 0.5
+    first, second = passes(TokenizingDataset(PROSE * 50, tokenizer))
+    assert first[-1] != second[-1]
 
 
 def test_ids_that_outgrow_the_cap_are_not_kept(monkeypatch):

@@ -38,7 +38,7 @@ class Pipeline:
         self._layouts: dict[bool, _Layout] = {}
         self.layout(pair=False)
         # Settled now, so that forked workers inherit the fast path and do not each build it every epoch.
-        self.is_fast = not settings.offsets and engine.is_fast
+        self.keeps_ids = not settings.offsets and engine.is_worth_keeping
 
     @classmethod
     def load(cls, tokenizer: object, rules: Mapping[str, Any]) -> "Pipeline":

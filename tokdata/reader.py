@@ -50,10 +50,8 @@ class RowReader:
 
     def _keep_all(self) -> None:
         pipeline = self._pipeline
-        if get_worker_info() is not None:  # It reads only its share, and usually lives for one pass.
-            return
-        # The library is too slow to wait for, and a character table too fast to be worth the memory.
-        if not (pipeline.is_fast and pipeline.engine.has_piece_table):
+        # A worker reads only its share, and usually lives for one pass.
+        if not pipeline.keeps_ids or get_worker_info() is not None:
             return
         largest_id = pipeline.config.library.largest_id
         dtype = np.min_scalar_type(largest_id) if largest_id < 2**16 else np.dtype(np.int32)

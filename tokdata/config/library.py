@@ -147,8 +147,8 @@ class Library:
     @cached_property
     def largest_id(self) -> int:
         vocab = self.model["vocab"]
-        ids = vocab.values() if isinstance(vocab, dict) else [len(vocab) - 1]
-        return int(max([0, *ids, *(token.id for token in self.added_tokens)]))
+        largest = max(vocab.values(), default=0) if isinstance(vocab, dict) else len(vocab) - 1
+        return int(max([largest, *(token.id for token in self.added_tokens)]))
 
     def merges(self) -> tuple[list[str], list[str]]:
         """The left and the right side of each of BPE's merges, by rank."""

@@ -125,7 +125,7 @@ def _download(name: str) -> Path:
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not a `tokenizers` config: it is not UTF-8 text.") from None
 

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -25,6 +25,8 @@ class Store(NamedTuple):
 
 
 PLAIN = Store()
+Group = tuple[Array, Tokens]
+"""Some positions in a batch, and their tokens."""
 
 
 def _has_a_spare_core() -> bool:
@@ -32,8 +34,8 @@ def _has_a_spare_core() -> bool:
     return cores > 1 and get_worker_info() is None
 
 
-class Joined:
-    """Rows of tokens, filled in by groups in any order. A later group overrides an earlier one."""
+class _Joined:
+    """Rows of tokens, filled in by groups in any order."""
 
     def __init__(self, count: int, room: int, store: Store) -> None:
         self._ids, self._used, self._most_ids = np.empty(room, store.dtype), 0, store.most_ids
@@ -61,13 +63,21 @@ class Joined:
         return Tokens(self._ids[: self._used], self._bounds, vanished, offsets)
 
 
-def in_chunks(tokenize: Callable[[Texts], Tokens], texts: Texts, store: Store, *, threads: bool) -> Tokens:
-    size = byte_count(texts.bounds)
-    if size <= BYTES_AT_ONCE:
+def in_chunks(
+    tokenize: Callable[[Texts], Tokens], texts: Texts, store: Store, *, threads: bool, settled: Sequence[Group] = ()
+) -> Tokens:
+    """Rows that are `settled` have their tokens already."""
+    if not settled and byte_count(texts.bounds) <= BYTES_AT_ONCE:
         return tokenize(texts)
-    starts = np.flatnonzero(np.diff(lengths_of(texts.bounds).cumsum() // BYTES_AT_ONCE)) + 1
-    chunks = iter(np.split(np.arange(len(texts.bounds)), starts))
-    joined = Joined(len(texts.bounds), min(size, store.most_ids, 1 << 26), store)
+    is_open = np.ones(len(texts.bounds), np.bool_)
+    for rows, _ in settled:
+        is_open[rows] = False
+    sizes = lengths_of(texts.bounds)[is_open]
+    starts = np.flatnonzero(np.diff(sizes.cumsum() // BYTES_AT_ONCE)) + 1
+    chunks = iter(np.split(np.flatnonzero(is_open), starts) if len(sizes) else [])
+    joined = _Joined(len(texts.bounds), min(sizes.sum(), store.most_ids, 1 << 26), store)
+    for group in settled:
+        joined.add(*group)
 
     def work() -> None:
         try:

@@ -4,12 +4,10 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
-
 from tokdata.config.library import Library, LibraryError
 from tokdata.config.template import Trim
-from tokdata.ragged import Array, Texts, Tokens
-from tokdata.tokenize.bulk import PLAIN, Joined, Store, in_chunks
+from tokdata.ragged import Texts, Tokens
+from tokdata.tokenize.bulk import PLAIN, Group, Store, in_chunks
 from tokdata.tokenize.long_rows import Clipper, Keep
 from tokdata.tokenize.pieces import NoFastPath, gather, longest_span
 from tokdata.tokenize.plan import Plan, plan
@@ -66,8 +64,10 @@ class Engine:
         return not isinstance(self._plan, str)
 
     @property
-    def has_piece_table(self) -> bool:
-        return not isinstance(self._plan, str) and isinstance(self._plan.model, PieceTable)
+    def is_worth_keeping(self) -> bool:
+        """Whether to hold ids for a later pass: a character table remakes them as fast, and dropout's must vary."""
+        fast = self._plan
+        return not self.library.option("dropout") if isinstance(fast, str) else isinstance(fast.model, PieceTable)
 
     @property
     def path(self) -> str:
@@ -87,19 +87,10 @@ class Engine:
         if keep is not None and longest_span(texts.bounds) > keep.long_row:
             with suppress(NoFastPath, LibraryError):
                 groups = self._clipped(fast, texts, keep, store)
-        if groups:
-            texts = Texts(texts.data, texts.bounds.copy())
-            texts.bounds[np.concatenate([rows for rows, _ in groups])] = 0
-        rest = in_chunks(partial(self._run_or_ask, fast), texts, store, threads=True)
-        if not groups:
-            return rest
-        joined = Joined(len(texts.bounds), len(rest.ids), store)
-        for rows, tokens in [(np.arange(len(texts.bounds)), rest), *groups]:
-            joined.add(rows, tokens)
-        return joined.tokens()
+        return in_chunks(partial(self._run_or_ask, fast), texts, store, threads=True, settled=groups)
 
-    def _clipped(self, fast: Plan, texts: Texts, keep: Keep, store: Store) -> list[tuple[Array, Tokens]]:
-        if self.has_piece_table:  # An alphabet's ids never depend on their neighbours.
+    def _clipped(self, fast: Plan, texts: Texts, keep: Keep, store: Store) -> list[Group]:
+        if isinstance(fast.model, PieceTable):  # An alphabet's ids never depend on their neighbours.
             fast = fast._replace(steps=[*fast.steps, partial(self._clipper.drop_edge, keep)])
         return self._clipper.settle(
             texts, keep, partial(in_chunks, partial(self._run, fast), store=store, threads=True)

@@ -14,6 +14,7 @@ import numpy as np
 from tokdata.config.library import Library, normalizer
 from tokdata.jit import kernel
 from tokdata.ragged import Array, Texts, Tokens, lengths_of
+from tokdata.tokenize.bulk import Group
 from tokdata.tokenize.pieces import ROW_END, Pieces, put
 
 _BYTES_A_TOKEN, _SEARCHED_BYTES = 6, 256
@@ -88,7 +89,7 @@ class Clipper:
                 return near + len(window[: match.start()].encode())
         return -1
 
-    def settle(self, texts: Texts, keep: Keep, tokenize: Callable[[Texts], Tokens]) -> list[tuple[Array, Tokens]]:
+    def settle(self, texts: Texts, keep: Keep, tokenize: Callable[[Texts], Tokens]) -> list[Group]:
         """Groups of the rows that could be clipped, with more than `keep.tokens` true tokens for each."""
         groups = []
         sizes = lengths_of(texts.bounds)

@@ -185,8 +185,9 @@ class _Table:
         self._clear(_FIRST_SLOTS)
 
     def _resize(self, slot_count: int, old: Array) -> None:
+        # Written now, or each page would fault twice: when probed and when claimed.
+        block = np.full(slot_count * 4 + 4, 0, np.uint64)
         # Aligned, so that no slot straddles two cache lines.
-        block = np.zeros(slot_count * 4 + 4, np.uint64)
         skip = -block.ctypes.data % _SLOT_BYTES // 8
         self._slots = block[skip : skip + slot_count * 4].reshape(-1, 4)
         self._values = self._slots.view(np.int32)

@@ -106,7 +106,7 @@ class Bpe:
         vocab = library.model["vocab"]
         lefts, rights = library.merges()
         ids = np.fromiter(vocab.values(), np.int64, len(vocab))
-        if len(np.unique(ids)) < len(ids):
+        if not np.diff(np.sort(ids)).all():
             raise NoFastPath("two tokens share an id")
         sides = [lefts, rights, map(str.__add__, lefts, rights)]
         merges = np.array([np.fromiter(map(vocab.__getitem__, side), np.int32, len(lefts)) for side in sides])
