@@ -1,6 +1,11 @@
 """Small helpers that most tests share."""
 
+import os
+import subprocess
+import sys
+
 import pytest
+from torch.utils.data import DataLoader
 
 expects_loss = pytest.mark.filterwarnings("ignore::tokdata.TokdataWarning")
 FIELDS = {
@@ -23,3 +28,19 @@ def real(batch, name="input_ids"):
 def assert_equals_library(batch, encodings):
     for name in FIELDS.keys() & batch.keys():
         assert batch[name].tolist() == [getattr(encoding, FIELDS[name]) for encoding in encodings], name
+
+
+def batches(data, batch_size=7, **options):
+    return list(DataLoader(data, batch_size=batch_size, collate_fn=data.collate, **options))
+
+
+def run(script, folder, *arguments, launcher=(sys.executable,), **environment):
+    """Run a script in an interpreter of its own."""
+    path = folder / "script.py"
+    path.write_text(script)
+    result = subprocess.run(
+        [*launcher, path, *arguments],
+        capture_output=True, text=True, timeout=240, cwd=folder, env=os.environ | environment,
+    )  # fmt: skip
+    assert result.returncode == 0, result.stderr
+    return result

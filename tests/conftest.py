@@ -4,11 +4,23 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.shapes import config_text
+from tokdata.source.files import limits
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("TOKDATA_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    """Files of a few lines are then read in many chunks."""
+    monkeypatch.setattr(limits, "CHUNK_BYTES", 64)
 
 
 @pytest.fixture

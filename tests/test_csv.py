@@ -77,7 +77,7 @@ def test_what_is_unclear_names_its_cause(read, content, message):
 
 
 def test_other_files(read, tmp_path):
-    with pytest.raises(ValueError, match=r"not a \.csv"):
+    with pytest.raises(ValueError, match=r"does not end in one of \.csv"):
         read("{}", name="data.xlsx")
     with pytest.raises(FileNotFoundError, match="is not a file"):
         TokenizingDataset(tmp_path / "absent.csv", "smiles")

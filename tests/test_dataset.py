@@ -239,5 +239,5 @@ def test_a_collators_labels_keep_one_type():
 
     assert [labels.dtype for labels in batches([0.5], [1, 2], [None])] == [torch.float32] * 3
     assert [labels.tolist() for labels in batches([1, None], [None, None])] == [[1, -100], [-100, -100]]
-    with pytest.raises(ValueError, match="earlier batch's were integers"):
+    with pytest.raises(ValueError, match="earlier ones were integers"):
         batches([1, 2], [2.5])

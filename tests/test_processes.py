@@ -1,29 +1,15 @@
 """What needs an interpreter of its own: workers, imports, a read-only install and the command line."""
 
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
 import tokdata
+from tests.checks import run
 from tests.shapes import config_text
 from tokdata.cli import app
-
-
-def run(script, folder, *arguments, **environment):
-    path = folder / "script.py"
-    path.write_text(script)
-    result = subprocess.run(
-        [sys.executable, path, *arguments],
-        capture_output=True, text=True, timeout=240, cwd=folder, env=os.environ | environment,
-    )  # fmt: skip
-    assert result.returncode == 0, result.stderr
-    return result
-
 
 WORKERS = """
 import sys, threading

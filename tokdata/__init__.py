@@ -6,5 +6,6 @@ from tokdata.config.rules import Rules
 from tokdata.dataset import TokenizingDataset
 from tokdata.encoder import Encoder
 from tokdata.notices import TokdataWarning
+from tokdata.stream import TokenizingStream
 
-__all__ = ["Batch", "Collator", "Encoder", "Rules", "TokdataWarning", "TokenizingDataset"]
+__all__ = ["Batch", "Collator", "Encoder", "Rules", "TokdataWarning", "TokenizingDataset", "TokenizingStream"]

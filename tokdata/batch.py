@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
-SOURCE_ROW = "source_row"
+SOURCE_ROW, SOURCE_FILE = "source_row", "source_file"
 
 
 class Batch(dict[str, torch.Tensor]):

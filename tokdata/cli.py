@@ -2,14 +2,21 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any
 
 import torch
 import typer
 from rich.console import Console
+from rich.progress import Progress
 from rich.text import Text
 
 from tokdata.encoder import Encoder
+from tokdata.mapping.corpus import encode_corpus
+from tokdata.notices import TokdataWarning
+from tokdata.source.files.find import find_files
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -20,6 +27,8 @@ _SAMPLES = {
 }
 _PROSE = ["Hello, world!", "Tokenizers turn text into numbers."]
 _PADS_SHOWN = 3
+TokenizerName = Annotated[str, typer.Argument(help="A config, a model folder, a Hub id or a bundled name.")]
+MaxLength = Annotated[int | None, typer.Option(help="Cut rows to this many tokens.")]
 
 
 @app.callback()
@@ -29,20 +38,15 @@ def main() -> None:
 
 @app.command()
 def show(
-    tokenizer: Annotated[str, typer.Argument(help="A config, a model folder, a Hub id or a bundled name.")],
+    tokenizer: TokenizerName,
     text: Annotated[list[str] | None, typer.Argument(help="One row each. Samples if left out.")] = None,
-    max_length: Annotated[int | None, typer.Option(help="Cut rows to this many tokens.")] = None,
+    max_length: MaxLength = None,
 ) -> None:
     """Print the tokens and tensors of one batch."""
     texts = text or _SAMPLES.get(tokenizer, _PROSE)
-    try:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            encoder = Encoder(tokenizer, max_length=max_length)
-            batch = encoder(texts)
-    except (OSError, TypeError, ValueError) as error:
-        print(f"error: {_visible(str(error))}", file=sys.stderr)
-        raise typer.Exit(1) from None
+    with _reported():
+        encoder = Encoder(tokenizer, max_length=max_length)
+        batch = encoder(texts)
 
     console = Console(highlight=False)
     for name, tensor in batch.items():
@@ -51,8 +55,61 @@ def show(
         console.print(Text(f"\nrow {row}: {source!r}", style="bold"))
         for line in _row_lines(encoder, {name: tensor[row] for name, tensor in batch.items()}, console.width):
             console.print(line, soft_wrap=True)
-    for warning in caught:
-        print(f"warning: {_visible(str(warning.message))}", file=sys.stderr)
+
+
+@app.command()
+def encode(
+    tokenizer: TokenizerName,
+    files: Annotated[list[Path], typer.Argument(help="Files, globs or saved folders.")],
+    out: Annotated[Path, typer.Option(help="A new or empty folder for the shards.")],
+    text: Annotated[str | None, typer.Option(help="The column to tokenize.")] = None,
+    pair: Annotated[str | None, typer.Option(help="The column of second texts.")] = None,
+    labels: Annotated[list[str] | None, typer.Option(help="The column of labels. Repeat it for a matrix.")] = None,
+    classes: Annotated[list[str] | None, typer.Option(help="A class name. Repeat it, in the order of the ids.")] = None,
+    keep: Annotated[list[str] | None, typer.Option(help="A column to store too. May be repeated.")] = None,
+    max_length: MaxLength = None,
+    truncation: Annotated[str | None, typer.Option(help="A strategy, do_not_truncate or error.")] = None,
+    windows: Annotated[bool, typer.Option("--windows", help="Make further rows of what would be cut.")] = False,
+    stride: Annotated[int | None, typer.Option(help="Tokens that neighbouring windows share.")] = None,
+    add_special_tokens: bool = True,
+    split_special_tokens: bool | None = None,
+    on_missing: Annotated[str | None, typer.Option(help="error, skip or keep.")] = None,
+    on_unknown: Annotated[str | None, typer.Option(help="allow or error.")] = None,
+    max_row_bytes: Annotated[int | None, typer.Option(help="The limit on one row's size.")] = None,
+    ray: Annotated[bool, typer.Option("--ray", help="Spread the files over a Ray cluster.")] = False,
+) -> None:
+    """Tokenize files into Parquet shards. If it is interrupted, the same command finishes the job."""
+    rules: dict[str, Any] = {
+        "max_length": max_length, "truncation": truncation, "return_overflowing_tokens": windows, "stride": stride,
+        "add_special_tokens": add_special_tokens, "split_special_tokens": split_special_tokens,
+        "on_missing": on_missing, "on_unknown": on_unknown, "max_row_bytes": max_row_bytes,
+    }  # fmt: skip
+    label_names = labels[0] if labels and len(labels) == 1 else labels
+    with _reported(), Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        mapper = Encoder(tokenizer, **rules).mapper(text, pair, labels=label_names, classes=classes, keep=keep or ())
+        found = find_files(files, mapper.pipeline.settings.max_row_bytes)
+        task, done = bar.add_task("Encoding", total=sum(file.size for file in found)), dict[int, float]()
+
+        def advance(run: int, size: float) -> None:
+            bar.advance(task, size - done.get(run, 0))
+            done[run] = size
+
+        counts = encode_corpus(found, mapper, out, advance, ray=ray)
+    skipped = f", {counts.skipped:,} skipped" * bool(counts.skipped)
+    print(f"{_visible(str(out))}: {counts.rows:,} rows, {counts.tokens:,} tokens, {counts.cut:,} rows cut{skipped}")
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    """Warnings and errors as a line each."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", TokdataWarning)
+        warnings.showwarning = lambda message, *_: print(f"warning: {_visible(str(message))}", file=sys.stderr)
+        try:
+            yield
+        except (OSError, TypeError, ValueError) as error:
+            print(f"error: {_visible(str(error))}", file=sys.stderr)
+            raise typer.Exit(1) from None
 
 
 def _visible(text: str) -> str:

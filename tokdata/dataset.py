@@ -15,7 +15,9 @@ from tokdata.items import Items, Unpadded
 from tokdata.notices import excerpt
 from tokdata.ragged import Array
 from tokdata.reader import reader_of
-from tokdata.source.select import Selection, select
+from tokdata.source.files.find import find_files, names_files
+from tokdata.source.files.whole import FileTable
+from tokdata.source.select import Selection
 from tokdata.source.table import open_table
 
 
@@ -23,8 +25,9 @@ class TokenizingDataset(Dataset[Item]):
     """A map-style dataset that tokenizes text as it is read.
 
     Args:
-        source: A list of strings, pairs or dicts; a dict of columns; a pandas frame; an Arrow table;
-            a `datasets.Dataset`; or the path of a CSV file.
+        source: A list of strings, pairs or dicts; a dict of columns; a pandas or polars frame; an Arrow
+            table; a `datasets.Dataset`; or a file, a glob, a list of files or a saved folder. Rows that already
+            hold `input_ids` are only padded.
         tokenizer: A config's path, a model folder, a bundled name, a Hub id, a `tokenizers` or
             `transformers` tokenizer, or an `Encoder`.
         text: The column to tokenize. By default the one named "text", or the only one that holds text.
@@ -55,7 +58,9 @@ class TokenizingDataset(Dataset[Item]):
     ) -> None:
         selection = Selection.of(text, pair, labels, classes, keep)
         self._pipeline = pipeline = pipeline_of(tokenizer, rules)
-        self._columns = columns = select(open_table(source), selection, pipeline.settings.on_missing)
+        limit = pipeline.settings.max_row_bytes
+        table = FileTable(find_files(source, limit)) if names_files(source) else open_table(source)
+        self._columns = columns = pipeline.select(table, selection)
         self._reader = reader_of(pipeline, columns)
         self.collate: Collator = DatasetCollator(pipeline, columns.selection)
         """The collate function to give to `DataLoader` or `Trainer`."""
@@ -103,7 +108,7 @@ class TokenizingDataset(Dataset[Item]):
                 raise TypeError(f"Dataset indices must be integers or slices; got {excerpt(items.tolist())}.")
             items = items.astype(np.int64)
         try:
-            return Unpadded(self._pipeline, self._columns, self._reader.read(items))
+            return Unpadded(self._pipeline, self._columns.fields, self._reader.read(items))
         except IndexError:
             for outside in items[(items >= len(self)) | (items < -len(self))][:1]:
                 raise IndexError(f"Index {outside} is out of range for a dataset of {len(self)} items.") from None

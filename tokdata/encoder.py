@@ -1,7 +1,7 @@
 """The door for text in hand."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Unpack, overload
 
 import torch
@@ -9,9 +9,10 @@ import torch
 from tokdata.batch import SOURCE_ROW, Batch
 from tokdata.config.rules import Rules
 from tokdata.layout.pad import IGNORED
+from tokdata.mapping.mapper import Mapper
 from tokdata.pipeline import Pipeline
 from tokdata.ragged import Array
-from tokdata.source.select import Selection, select
+from tokdata.source.select import Selection
 from tokdata.source.table import table_of_texts
 
 TokenizerLike = str | os.PathLike[str] | object
@@ -34,9 +35,28 @@ class Encoder:
     def __call__(self, texts: str | Sequence[Any], pairs: str | Sequence[Any] | None = None) -> Batch:
         """One batch, from a string, strings or pairs of strings. `pairs` holds each text's second text."""
         pipeline = self._pipeline
-        columns = select(table_of_texts(texts, pairs), Selection(), pipeline.settings.on_missing)
+        columns = pipeline.select(table_of_texts(texts, pairs), Selection())
         examples = pipeline.encode(columns, columns.rows)
-        return Batch(pipeline.pad(examples), {SOURCE_ROW: torch.from_numpy(examples.rows)})
+        return Batch(pipeline.pad(examples, examples.rows), {SOURCE_ROW: torch.from_numpy(examples.rows)})
+
+    def mapper(
+        self,
+        text: str | None = None,
+        pair: str | None = None,
+        *,
+        labels: str | Sequence[str] | None = None,
+        classes: Iterable[Any] | None = None,
+        keep: str | Iterable[str] = (),
+        **rules: Unpack[Rules],
+    ) -> Mapper:
+        """The function for `datasets.map(..., batched=True)` and Ray's `map_batches`.
+
+        The options are those of `TokenizingDataset`. Rows are padded only if the width is fixed.
+
+        >>> Encoder("wordlevel").mapper("text")({"text": ["a b", "ab"]})["input_ids"]
+        [[5, 6], [7]]
+        """
+        return Mapper(self._pipeline.with_rules(rules), Selection.of(text, pair, labels, classes, keep))
 
     @overload
     def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = True) -> str: ...

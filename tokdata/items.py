@@ -1,39 +1,59 @@
 """Rows on their way from a dataset to its collator."""
 
 from collections import UserList
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.utils.data._utils.collate import default_collate_fn_map
 
 from tokdata.batch import SOURCE_ROW, Batch, Item
 from tokdata.pipeline import Pipeline
-from tokdata.ragged import Examples
-from tokdata.source.select import Columns
+from tokdata.ragged import Array, Examples, Ready
+from tokdata.source.fields import Fields
+
+_BYTES_A_ROW = 128
 
 
 class Unpadded(NamedTuple):
     """Truncated rows, with all that it takes to finish them."""
 
     pipeline: Pipeline
-    columns: Columns
-    examples: Examples
+    fields: Fields
+    examples: Examples | Ready
+
+    @classmethod
+    def join(cls, parts: Sequence["Unpadded"]) -> "Unpadded":
+        """The parts' rows, in arrays that hold nothing else."""
+        pipeline = parts[0].pipeline
+        fields = Fields.join([(part.fields, part.examples.rows) for part in parts])
+        return cls(pipeline, fields, Ready.join([pipeline.ready(part.examples) for part in parts]))
+
+    def take(self, items: Array) -> "Unpadded":
+        return Unpadded(self.pipeline, self.fields, self.examples.take(items))
+
+    def byte_count(self) -> int:
+        """About what rows that `join` made take in memory."""
+        assert isinstance(self.examples, Ready)
+        planes = sum(plane.ids.nbytes for plane in self.examples.planes.values())
+        return planes + _BYTES_A_ROW * len(self.examples.rows) + self.fields.kept_bytes()
 
     def batch(self) -> Batch:
-        pipeline, columns, examples = self
-        rows = examples.rows
-        inputs = pipeline.pad(examples)
-        if columns.labels is not None:
-            inputs["labels"] = torch.from_numpy(columns.labels.take(rows, axis=0))
-        extras: dict[str, Any] = columns.kept_values(rows) if columns.kept else {}
-        extras[SOURCE_ROW] = torch.from_numpy(rows.copy())
+        pipeline, fields, examples = self
+        rows, numbers = examples.rows, fields.numbers_of(examples.rows)
+        inputs = pipeline.pad(examples, numbers)
+        if fields.labels is not None:
+            inputs["labels"] = torch.from_numpy(fields.labels.take(rows, axis=0))
+        extras: dict[str, Any] = {name: kept.take(rows) for name, kept in fields.kept.items()} if fields.kept else {}
+        extras[SOURCE_ROW] = torch.from_numpy(numbers)
         return Batch(inputs, extras)
 
     def item(self, position: int) -> Item:
         """A row as the library would encode it alone: a batch of one, less the batch dimension."""
-        batch = self._replace(examples=self.examples.take(np.array([position]))).batch()
+        batch = self.take(np.array([position])).batch()
         item = Item({name: tensor[0] for name, tensor in batch.items()})
         item.extras = {name: values[0] for name, values in batch.extras.items()}
         item.extras[SOURCE_ROW] = int(item.extras[SOURCE_ROW])
@@ -67,3 +87,65 @@ class Items(UserList[Item]):
 
     def __copy__(self) -> "Items":
         return Items(self.data)
+
+
+class StreamItem(MutableMapping[str, torch.Tensor]):
+    """A stream's item, which is only made if someone looks. A loader takes these one at a time."""
+
+    __slots__ = ("_item", "block", "position")
+
+    def __init__(self, block: Unpadded, position: int) -> None:
+        self.block: Unpadded | None = block
+        """None once the item is made, since it may then be changed."""
+        self.position = position
+
+    def made(self) -> Item:
+        if self.block is not None:
+            self._item, self.block = self.block.item(self.position), None
+        return self._item
+
+    @property
+    def extras(self) -> dict[str, Any]:
+        return self.made().extras
+
+    def __getitem__(self, name: str) -> torch.Tensor:
+        return self.made()[name]
+
+    def __setitem__(self, name: str, value: torch.Tensor) -> None:
+        self.made()[name] = value
+
+    def __delitem__(self, name: str) -> None:
+        del self.made()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.made())
+
+    def __len__(self) -> int:
+        return len(self.made())
+
+    def __or__(self, other: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        return self.made() | other
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Item, (dict(self),), {"extras": self.extras}
+
+    def __repr__(self) -> str:
+        return repr(self.made())
+
+
+default_collate_fn_map[StreamItem] = default_collate_fn_map[Item]
+
+
+def in_bulk(rows: Any, pipeline: Pipeline) -> Unpadded | None:
+    """The rows behind a pipeline's items, if none of those has been made."""
+    if type(rows) is Items:
+        unpadded = rows.untouched
+        return unpadded if unpadded and unpadded.pipeline is pipeline else None
+    if type(rows) is not list or set(map(type, rows)) != {StreamItem}:
+        return None
+    block = rows[0].block
+    positions = [row.position for row in rows if row.block is block]
+    if len(positions) == len(rows):
+        return block.take(np.array(positions)) if block and block.pipeline is pipeline else None
+    parts = [in_bulk(list(run), pipeline) for _, run in groupby(rows, lambda row: id(row.block))]
+    return Unpadded.join(list(filter(None, parts))) if all(parts) else None

@@ -1,25 +1,43 @@
 """Wording for errors, and the warnings that are given once."""
 
-import mmap
 import reprlib
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 from enum import IntEnum
 from itertools import takewhile
-from multiprocessing.context import get_spawning_popen
-from multiprocessing.heap import BufferWrapper
 from traceback import walk_stack
-from typing import Any
+from typing import SupportsIndex
+
+from tokdata.shared import SharedNumbers
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 60
+_origin = ContextVar("origin", default=(0, ""))
 
 
 def excerpt(value: object) -> str:
     """A short form of a user's value, with control characters escaped."""
     return _brief.repr(value)
+
+
+@contextmanager
+def rows_from(first: int, file: object = None) -> Iterator[None]:
+    """Within this, rows are part of a larger source, and messages number them as it does."""
+    token = _origin.set((first, f" of {file}" if file else ""))
+    try:
+        yield
+    finally:
+        _origin.reset(token)
+
+
+def number(row: SupportsIndex) -> str:
+    """A row's number, to follow "Row" in a message."""
+    first, file = _origin.get()
+    return f"{first + row.__index__()}{file}"
 
 
 def listing(names: Iterable[object], most: int = 30) -> str:
@@ -45,29 +63,19 @@ class Notice(IntEnum):
 class Notices:
     """Remembers which warnings an encoder has given, in memory that its workers share."""
 
-    def __init__(self, given: bytes | None = None, block: BufferWrapper | None = None) -> None:
-        self._block = block
-        self._given = block.create_memoryview() if block else memoryview(mmap.mmap(-1, len(Notice)))
-        if given:
-            self._given[:] = given
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        if get_spawning_popen() is None:
-            return Notices, (bytes(self._given),)
-        if self._block is None:  # Anonymous memory reaches only a fork.
-            self.__dict__ = Notices(bytes(self._given), BufferWrapper(len(Notice))).__dict__
-        return Notices, (None, self._block)
+    def __init__(self) -> None:
+        self._given = SharedNumbers(len(Notice))
 
     def due(self, notice: Notice) -> bool:
-        return not self._given[notice]
+        return not self._given.values[notice]
 
     def give(self, notice: Notice, message: str) -> None:
         warnings.warn(message, TokdataWarning, stacklevel=_users_level())
         # Marked afterwards: where warnings are errors, every offending batch must raise.
-        self._given[notice] = 1
+        self._given.values[notice] = 1
 
 
 def _users_level() -> int:
     """The `stacklevel` that points a warning at the user's own line, and not into this package or a loader."""
     packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in walk_stack(sys._getframe(1)))
-    return 1 + sum(1 for _ in takewhile({"tokdata", "torch"}.__contains__, packages))
+    return 1 + sum(1 for _ in takewhile({"tokdata", "torch", "datasets"}.__contains__, packages))

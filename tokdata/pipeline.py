@@ -3,20 +3,21 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
+from tokdata.admit import check_ids, check_size, check_tokenizer
 from tokdata.config.library import Library
 from tokdata.config.locate import Config, load_config
 from tokdata.config.rules import Rules, check_rules
-from tokdata.config.settings import Truncation, settle
+from tokdata.config.settings import settle
 from tokdata.config.template import read_template, read_trims
-from tokdata.jit import kernel
-from tokdata.layout.pad import Padder
+from tokdata.layout.pad import Padder, ReadyPadder
 from tokdata.layout.truncate import Truncator
-from tokdata.notices import Notice, Notices, excerpt
-from tokdata.ragged import Array, Examples, Texts, Tokens
-from tokdata.source.select import Columns
+from tokdata.loss import LossWatch, named
+from tokdata.ragged import Array, Examples, Ready, Tokens
+from tokdata.source.encoded import IDS
+from tokdata.source.select import Columns, Selection, select
+from tokdata.source.table import Table
 from tokdata.tokenize.bulk import PLAIN, Store
 from tokdata.tokenize.engine import Engine
 from tokdata.tokenize.long_rows import Keep
@@ -34,7 +35,8 @@ class Pipeline:
         self.config, self.engine, self.rules = config, engine, rules
         self.settings = settings = settle(config, rules)
         self._trims = read_trims(config.library, settings.add_special_tokens) if settings.offsets else None
-        self._notices = Notices()
+        self._loss = LossWatch(config, engine, settings)
+        self._pad_ready = ReadyPadder(settings)
         self._layouts: dict[bool, _Layout] = {}
         self.layout(pair=False)
         # Settled now, so that forked workers inherit the fast path and do not each build it every epoch.
@@ -66,7 +68,18 @@ class Pipeline:
             self._layouts[pair] = _Layout(truncator, Padder(settings, template))
         return self._layouts[pair]
 
-    def encode(self, columns: Columns, rows: Array) -> Examples:
+    def select(self, table: Table, selection: Selection, *, text_only: bool = False) -> Columns:
+        columns = select(table, selection, self.settings.on_missing, text_only=text_only)
+        if columns.ready:
+            check_tokenizer(table.tokenizers, self.config)
+            check_ids(columns.ready[IDS], self.config.library, self.settings)
+        for texts in filter(None, (columns.first, columns.second)):
+            check_size(texts, self.settings)
+        return columns
+
+    def encode(self, columns: Columns, rows: Array) -> Examples | Ready:
+        if columns.ready:
+            return Ready({name: plane.take(rows) for name, plane in columns.ready.items()}, rows)
         return self.fit(columns, self.tokenize(columns, rows))
 
     def tokenize(self, columns: Columns, rows: Array, store: Store = PLAIN) -> Examples:
@@ -92,77 +105,38 @@ class Pipeline:
                 second = self.engine.tokenize(texts.take(rows), self._trims, keep, store)
         except RowError as error:
             row = rows[error.position]
-            raise ValueError(f"{_named(texts, row)} cannot be tokenized with this config: {error.cause}") from None
+            raise ValueError(f"{named(texts, row)} cannot be tokenized with this config: {error.cause}") from None
         return Examples(first, second, rows)
 
     def fit(self, columns: Columns, whole: Examples) -> Examples:
         """Truncate, and speak up about anything that is lost."""
         first, second, rows = whole
-        self._check_loss(columns.first, first, rows)
+        self._loss.check_tokens(columns.first, first, rows)
         if second and columns.second:
-            self._check_loss(columns.second, second, rows)
+            self._loss.check_tokens(columns.second, second, rows)
         truncate = self.layout(pair=second is not None).truncate
         if truncate is None:
             return whole
         kept, first_cut = truncate(whole)
         if first_cut >= 0:
-            self._report_cut(truncate.rule, columns.first, rows[first_cut])
+            self._loss.report_cut(truncate.rule, columns.first, rows[first_cut])
         return kept
 
-    def pad(self, examples: Examples) -> dict[str, torch.Tensor]:
-        tensors, lengths, longest = self.layout(pair=examples.second is not None).pad(examples)
-        limit = self.config.model.max_length
-        if limit is not None and longest > limit and self._notices.due(Notice.TOO_LONG):
-            self._notices.give(
-                Notice.TOO_LONG,
-                f"Row {examples.rows[lengths.argmax()]} has {longest} tokens, and the model takes at most "
-                f"{limit}. Pass max_length={limit} to cut such rows.",
-            )
+    def ready(self, examples: Examples | Ready) -> Ready:
+        """The rows in their template, in arrays of their own."""
+        if isinstance(examples, Ready):
+            return self._pad_ready.compact(examples)
+        return self.layout(pair=examples.second is not None).pad.ready(examples)
+
+    def flat(self, ready: Ready) -> dict[str, Tokens]:
+        return self._pad_ready.flat(ready)
+
+    def pad(self, examples: Examples | Ready, numbers: Array) -> dict[str, torch.Tensor]:
+        """`numbers` are the rows' numbers in their source."""
+        if isinstance(examples, Ready):
+            tensors, longest = self._pad_ready(examples)
+        else:
+            tensors, longest = self.layout(pair=examples.second is not None).pad(examples)
+        if self._loss.is_too_long(longest):
+            self._loss.report_too_long(tensors["attention_mask"].sum(1).numpy(), numbers)
         return tensors
-
-    def _check_loss(self, texts: Texts, tokens: Tokens, rows: Array) -> None:
-        if self.settings.refuse_unknown:
-            self._refuse_unknown(texts, tokens, rows)
-        elif tokens.vanished is not None and self._notices.due(Notice.VANISHED) and tokens.vanished.any():
-            row = rows[tokens.vanished.argmax()]
-            lost = self.engine.whole_rows.lost_text(texts.string(row))
-            self._notices.give(
-                Notice.VANISHED,
-                f"Characters vanish. {_named(texts, row)} holds {excerpt(lost)}, which the tokenizer has no token "
-                "for, not even an unknown one. Pass on_unknown='error' to refuse such rows.",
-            )
-
-    def _refuse_unknown(self, texts: Texts, tokens: Tokens, rows: Array) -> None:
-        suspects = np.zeros(len(rows), np.bool_) if tokens.vanished is None else tokens.vanished.copy()
-        if (unknown := self.config.library.unknown_id) is not None:
-            _mark_rows_with(unknown, tokens.ids, tokens.bounds, suspects)
-        for row in rows[suspects]:
-            if (lost := self.engine.whole_rows.lost_text(texts.string(row))) is not None:
-                raise ValueError(
-                    f"{_named(texts, row)} holds {excerpt(lost)}, which the tokenizer has no token for. "
-                    "Clean the text, or leave out on_unknown='error'."
-                )
-
-    def _report_cut(self, rule: Truncation, texts: Texts, row: int) -> None:
-        if rule.strategy == "error":
-            raise ValueError(
-                f"{_named(texts, row)} is longer than {rule.max_length} tokens, and truncation='error'. "
-                "Raise max_length, or allow truncation."
-            )
-        if rule.set_by_file and self._notices.due(Notice.CUT):
-            self._notices.give(
-                Notice.CUT,
-                f"{_named(texts, row)} is cut to {rule.max_length} tokens, by a limit that the tokenizer's file "
-                "sets. Pass max_length= to choose the limit yourself, or truncation='error' to refuse such rows.",
-            )
-
-
-def _named(texts: Texts, row: int) -> str:
-    return f"Row {row} ({excerpt(texts.string(row))})"
-
-
-@kernel
-def _mark_rows_with(token: int, ids: Array, bounds: Array, marks: Array) -> None:
-    for row in range(len(bounds)):
-        for at in range(bounds[row, 0], bounds[row, 1]):
-            marks[row] |= ids[at] == token

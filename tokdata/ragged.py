@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+OFFSETS = "offset_mapping"
 
 
 def bounds_of(lengths: Array) -> Array:
@@ -30,6 +31,15 @@ def with_room(pool: Array, used: int, more: int) -> Array:
     grown = np.empty(2 * used + more, pool.dtype)
     grown[:used] = pool[:used]
     return grown
+
+
+def packed(pairs: Array) -> Array:
+    """Each (start, end) as one number, so that offsets travel as ids do."""
+    return np.ascontiguousarray(pairs, np.int32).reshape(-1).view(np.int64)
+
+
+def unpacked(numbers: Array) -> Array:
+    return numbers[..., None].view(np.int32)
 
 
 class Texts(NamedTuple):
@@ -91,3 +101,30 @@ class Examples(NamedTuple):
     def take(self, items: Array) -> "Examples":
         first, second, rows = self
         return Examples(first.take(items), second and second.take(items), rows.take(items))
+
+
+class Ready(NamedTuple):
+    """Rows that have their template, and lack only padding."""
+
+    planes: dict[str, Tokens]
+    """By the tensor's name. The attention mask and the positions are implied unless they are here."""
+    rows: Array
+
+    @classmethod
+    def join(cls, parts: Sequence["Ready"]) -> "Ready":
+        """Parts whose rows lie back to back, as one. Its rows are numbered from 0."""
+        planes = parts[0].planes
+        if any(part.planes.keys() != planes.keys() for part in parts):
+            names = " and ".join(sorted({str(list(part.planes)) for part in parts}))
+            raise ValueError(f"Every row must have the same inputs, but some have {names}.")
+        if len(parts) > 1:
+            planes = {name: _back_to_back([part.planes[name] for part in parts]) for name in planes}
+        return cls(planes, np.arange(sum(len(part.rows) for part in parts)))
+
+    def take(self, items: Array) -> "Ready":
+        return Ready({name: plane.take(items) for name, plane in self.planes.items()}, self.rows.take(items))
+
+
+def _back_to_back(parts: Sequence[Tokens]) -> Tokens:
+    lengths = np.concatenate([lengths_of(part.bounds) for part in parts])
+    return Tokens(np.concatenate([part.ids for part in parts]), bounds_of(lengths))

@@ -39,6 +39,8 @@ class Rules(TypedDict, total=False):
     """"error" refuses a row with text that vanishes or becomes the unknown token."""
     on_missing: Literal["error", "skip", "keep"] | None
     """What to do with a row whose text or label is None or NaN."""
+    max_row_bytes: int | None
+    """The most UTF-8 in one text: 32 MB unless given. Tokenizing takes many times a row's size in memory."""
 
 
 def _allowed(hint: Any) -> list[Any]:

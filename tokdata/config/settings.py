@@ -6,6 +6,7 @@ from tokdata.config.library import Library
 from tokdata.config.locate import Config
 from tokdata.config.rules import Rules
 
+MAX_ROW_BYTES = 32 << 20
 _PAD_NAMES = ("<pad>", "[PAD]", "<PAD>", "[pad]", "<|pad|>", "<|padding|>", "<|finetune_right_pad_id|>")
 _END_NAMES = (
     "</s>", "<|endoftext|>", "<|end_of_text|>", "<eos>", "[EOS]", "<EOS>", "[eos]", "<|eos|>",
@@ -50,6 +51,7 @@ class Settings:
     offsets: bool
     refuse_unknown: bool
     on_missing: str
+    max_row_bytes: int
 
 
 def settle(config: Config, rules: Rules) -> Settings:
@@ -65,6 +67,7 @@ def settle(config: Config, rules: Rules) -> Settings:
         offsets=bool(rules.get("return_offsets_mapping")),
         refuse_unknown=rules.get("on_unknown") == "error",
         on_missing=rules.get("on_missing") or "error",
+        max_row_bytes=rules.get("max_row_bytes") or MAX_ROW_BYTES,
     )
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from tokdata.config.settings import Truncation
 from tokdata.config.template import SECOND, Template
 from tokdata.jit import kernel
+from tokdata.notices import number
 from tokdata.ragged import Array, Examples, Tokens, lengths_of
 
 _STRATEGIES = {"longest_first": 0, "error": 0, "only_first": 1, "only_second": 2}
@@ -72,13 +73,18 @@ class Truncator:
             other = "first" if rule.strategy == "only_second" else "second"
             cause = f"its {other} text alone fills it" if second else "it has no second text"
             raise ValueError(
-                f"Row {rows[failed]} cannot be cut to max_length={rule.max_length} under "
+                f"Row {number(rows[failed])} cannot be cut to max_length={rule.max_length} under "
                 f"truncation={rule.strategy!r}: {cause}. Raise max_length or use truncation='longest_first'."
             )
         if first_cut < 0:
             return whole, -1
         cut = Examples(first.within(kept[0]), second and second.within(kept[1]), rows)
         return (self._windows(whole, cut), -1) if rule.windows else (cut, first_cut)
+
+    def count_cut(self, whole: Examples) -> int:
+        """How many rows lose tokens."""
+        lengths = sum(lengths_of(tokens.bounds) for tokens in whole[:2] if tokens)
+        return 0 if self.rule.windows else int(np.count_nonzero(lengths > self.budget))
 
     def needs_full_lengths(self, examples: Examples) -> bool:
         """Whether an odd token is left over for the longer of two texts that both pass the budget."""
@@ -108,7 +114,7 @@ class Truncator:
         rest, step = lengths_of(full.bounds) - size, size - self.rule.stride
         for stuck in np.flatnonzero((rest > 0) & (step < 1))[:1]:
             raise ValueError(
-                f"Row {rows[stuck]} keeps {size[stuck]} tokens of one text, so its windows cannot overlap by "
+                f"Row {number(rows[stuck])} keeps {size[stuck]} tokens of one text, so its windows cannot overlap by "
                 f"stride={self.rule.stride}. Lower stride or raise max_length."
             )
         counts: Array = 1 - (-rest // np.maximum(step, 1))

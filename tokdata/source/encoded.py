@@ -1,18 +1,23 @@
 """Rows that already hold `input_ids`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 
-from tokdata.ragged import Array
+from tokdata.notices import number
+from tokdata.ragged import OFFSETS, Array, Tokens, bounds_of, lengths_of, packed
+from tokdata.source.buffers import flatten
+from tokdata.source.table import Column, Table, is_list_type
 
-Row = Mapping[str, Any]
+IDS = "input_ids"
+PLANES = (IDS, "token_type_ids", "attention_mask", "special_tokens_mask", "position_ids", OFFSETS)
 
 
 def is_encoded(row: object) -> bool:
-    return isinstance(row, Mapping) and "input_ids" in row
+    return isinstance(row, Mapping) and IDS in row
 
 
 def _array(value: Any, dimensions: int) -> Array:
@@ -21,25 +26,45 @@ def _array(value: Any, dimensions: int) -> Array:
     return array[0] if array.ndim == dimensions + 1 and len(array) == 1 else array
 
 
-def has_token_labels(rows: Sequence[Row]) -> bool:
-    """Whether `labels` holds an integer for each token, as against a class, a number or a row of a matrix."""
-    labels = next((_array(row["labels"], 1) for row in rows if row.get("labels") is not None), np.zeros(()))
+def has_token_labels(column: Column) -> bool:
+    """Whether it holds an integer for each token, as against a class, a number or a row of a matrix."""
+    values = column if isinstance(column, list) else column[:64].to_pylist()
+    labels = next((_array(value, 1) for value in values if value is not None), np.zeros(()))
     return labels.ndim == 1 and (labels.dtype.kind in "iu" or not labels.size)
 
 
-def token_columns(rows: Sequence[Row], names: Iterable[str]) -> dict[str, list[Array]]:
-    """Those of `names` that the rows have, each checked to hold integers and one entry a token."""
-    columns: dict[str, list[Array]] = {}
-    for name in (name for name in names if any(name in row for row in rows)):
-        dimensions = 2 if name == "offset_mapping" else 1
-        columns[name] = []
-        for number, row in enumerate(rows):
-            if row.get(name) is None:
-                raise ValueError(f"Row {number} has no {name}. Every row of a batch must have the same inputs.")
-            array = _array(row[name], dimensions)
-            if array.size and (array.ndim != dimensions or array.dtype.kind not in "iub"):
-                raise ValueError(f"The {name} of row {number} are not one row of integers: shape {array.shape}.")
-            columns[name].append(array)
-            if len(array) != (length := len(columns["input_ids"][number])):
-                raise ValueError(f"Row {number} has {length} input_ids but {len(array)} {name}.")
-    return columns
+def read_planes(table: Table, names: list[str]) -> dict[str, Tokens]:
+    """Columns that are checked to hold integers, and one entry a token."""
+    planes = {name: _read_plane(table, name) for name in names}
+    lengths = lengths_of(planes[IDS].bounds)
+    for name, plane in planes.items():
+        for row in np.flatnonzero(lengths_of(plane.bounds) != lengths)[:1]:
+            count = lengths_of(plane.bounds)[row]
+            raise ValueError(f"Row {number(row)} has {lengths[row]} input_ids but {count} {name}.")
+    return planes
+
+
+def _read_plane(table: Table, name: str) -> Tokens:
+    column = table.stored(name)
+    if not isinstance(column, list) and _is_plain(column):
+        tokens = Tokens(*flatten(column, in_place=table.is_mapped))
+        return tokens if table.order is None else tokens.take(table.order)
+    column = table.values(name)
+    dimensions, arrays = 2 if name == OFFSETS else 1, []
+    for row, value in enumerate(column if isinstance(column, list) else column.to_pylist()):
+        if value is None:
+            raise ValueError(f"Row {number(row)} has no {name}. Every row must have the same inputs.")
+        arrays.append(array := _array(value, dimensions))
+        if array.size and (array.ndim != dimensions or array.dtype.kind not in "iub"):
+            raise ValueError(
+                f"The {name} of row {number(row)} are not one row of integers: {array.dtype}, shape {array.shape}."
+            )
+    flat = np.concatenate([np.empty(0, np.int64), *arrays], axis=None, dtype=np.int64, casting="unsafe")
+    bounds = bounds_of(np.fromiter(map(len, arrays), np.int64, len(arrays)))
+    return Tokens(packed(flat) if name == OFFSETS else flat, bounds)
+
+
+def _is_plain(column: pa.ChunkedArray) -> bool:
+    if not is_list_type(column.type) or not pa.types.is_integer(column.type.value_type):
+        return False
+    return not column.null_count and not any(chunk.values.null_count for chunk in column.chunks)

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokdata.layout.pad import IGNORED
-from tokdata.notices import excerpt, listing
+from tokdata.notices import excerpt, listing, number
 from tokdata.ragged import Array
-from tokdata.source.table import Column, Table, as_column, decoded, is_missing, is_string_type
+from tokdata.source.table import Column, Table, as_column, decoded, is_list_type, is_missing, is_string_type
 from tokdata.source.texts import holds_text
 
 
@@ -20,6 +20,32 @@ class Labels(NamedTuple):
     """With NaN, or -100 for a class, where one is missing."""
     missing: Array
     classes: list[Any] | None = None
+
+
+class LabelType:
+    """Holds one type across the parts of a source. Models choose their loss by it, and a part alone cannot tell
+    classes from round numbers."""
+
+    def __init__(self) -> None:
+        self._type: np.dtype[Any] | None = None
+
+    def __call__(self, labels: Array) -> Array:
+        if labels.ndim != 1:
+            return labels
+        gaps = np.isnan(labels) if labels.dtype.kind == "f" else labels == IGNORED
+        if self._type is None and not gaps.all():
+            self._type = labels.dtype
+        if self._type is None or self._type == labels.dtype:
+            return labels
+        if self._type.kind == "f":
+            return np.where(gaps, np.nan, labels).astype(np.float32)
+        if gaps.all():
+            return np.full(len(labels), IGNORED)
+        row = int((~gaps & (labels % 1 != 0)).argmax())
+        raise ValueError(
+            f"The labels around row {number(row)} are floats ({labels[row]}), and earlier ones were integers. Give "
+            "every row the same type, or use TokenizingDataset, which sees the whole column."
+        )
 
 
 def label_names(table: Table, labels: Any, classes: Sequence[Any] | None) -> list[Any]:
@@ -60,7 +86,7 @@ def _read_numbers(column: Column, where: str, *, in_matrix: bool = False) -> Lab
     kind = array.type
     if is_string_type(kind):
         raise _needs_classes(array, where, in_matrix)
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+    if is_list_type(kind):
         return _read_lists(array, where)
     if (pa.types.is_integer(kind) or pa.types.is_boolean(kind)) and not in_matrix:
         values = array.cast(pa.int64()).fill_null(IGNORED).to_numpy()
@@ -70,7 +96,7 @@ def _read_numbers(column: Column, where: str, *, in_matrix: bool = False) -> Lab
         raise TypeError(f"The labels{where} are of type {kind}. Labels are numbers, booleans or class names.")
     values = array.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
     for row in np.flatnonzero(np.isinf(values))[:1]:
-        raise ValueError(f"The label of row {row}{where} is {array[row]}, which is not a finite float32.")
+        raise ValueError(f"The label of row {number(row)}{where} is {array[row]}, which is not a finite float32.")
     return Labels(values, np.isnan(values))
 
 
@@ -85,8 +111,8 @@ def _read_classes(column: Column, where: str, classes: Sequence[Any], declared: 
     if pa.types.is_nested(array.type):
         raise TypeError(f"The labels{where} are lists of classes. Make each a row of 0s and 1s, one for each class.")
     encoded = array.dictionary_encode()
-    numbers = {_spelling(name): number for number, name in enumerate(classes)}
-    numbers |= {name: number for number, name in enumerate(classes) if isinstance(name, str)}
+    numbers = {_spelling(name): place for place, name in enumerate(classes)}
+    numbers |= {name: place for place, name in enumerate(classes) if isinstance(name, str)}
     # Integers are ids already, unless they could be the names themselves.
     ids_allowed = not any(spelling.lstrip("-").isdigit() for spelling in numbers)
 
@@ -102,8 +128,9 @@ def _read_classes(column: Column, where: str, classes: Sequence[Any], declared: 
             return int(label)
         if label == "":
             return IGNORED
+        row = pc.index(encoded.indices, place).as_py()
         raise ValueError(
-            f"The label of row {pc.index(encoded.indices, place)}{where} is {excerpt(label)}, which is not "
+            f"The label of row {number(row)}{where} is {excerpt(label)}, which is not "
             f"one of classes=: {listing(classes)}."
         )
 
@@ -132,7 +159,7 @@ def _as_arrow(column: Column, where: str) -> pa.Array:
         first = present[0][1]
         row, value = next((pair for pair in present if type(pair[1]) is not type(first)), present[0])
         raise TypeError(
-            f"The label of row {row}{where} is {excerpt(value)}, and the first is {excerpt(first)}. "
+            f"The label of row {number(row)}{where} is {excerpt(value)}, and the first is {excerpt(first)}. "
             "Labels must be all numbers or all class names."
         ) from None
 
@@ -143,7 +170,7 @@ def _read_lists(array: pa.Array, where: str) -> Labels:
     width = lengths[present][0] if present.any() else 0
     for row in np.flatnonzero(present & (lengths != width))[:1]:
         raise ValueError(
-            f"Row {row}{where} has {lengths[row]} labels, and the first has {width}. A list of labels is a row "
+            f"Row {number(row)}{where} has {lengths[row]} labels, and the first has {width}. A list of labels is a row "
             "of a matrix, such as a multi-hot vector, so all must be equally long."
         )
     values = np.full((len(array), width), np.nan, np.float32)
@@ -159,9 +186,9 @@ def _needs_classes(array: pa.Array, where: str, in_matrix: bool) -> ValueError:
     dressed = all(re.fullmatch(r"[\W\d]*\d\W*", word) for word in words)
     if words and (in_matrix or dressed or len(words) < len(names) / 2):
         remedy = "A matrix of labels holds numbers only." if in_matrix else "Pass classes= if these are names."
+        row = pc.index(array, words[0]).as_py()
         return ValueError(
-            f"The label of row {pc.index(array, words[0])}{where} is {excerpt(words[0])}, not a number written "
-            f"like -1234.5. {remedy}"
+            f"The label of row {number(row)}{where} is {excerpt(words[0])}, not a number written like -1234.5. {remedy}"
         )
     if len(names) > 300 or sum(map(len, names)) > 10_000:
         advice = f"It has {len(names)} different values, such as {listing(names[:3])}: pass classes=sorted(set(...))."

@@ -1,6 +1,5 @@
 """Every kind of source as named columns, each read only when it is asked for."""
 
-import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -8,36 +7,60 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokdata.notices import excerpt, listing, suggestion
+from tokdata.notices import excerpt, listing, number, suggestion
+from tokdata.ragged import Array
 
 Column = Any
 """A list of Python values, or a `pyarrow.ChunkedArray`."""
 TEXT, PAIR = "text", "pair"
 
 
+def matching(names: Sequence[Any], wanted: Any) -> list[Any]:
+    """The columns of that name; failing any, those that differ only in case or outer spaces."""
+    loosely = str(wanted).strip().casefold()
+    exact = [name for name in names if name == wanted]
+    return exact or [name for name in names if str(name).strip().casefold() == loosely]
+
+
 class Table:
+    default_text = TEXT
+    is_mapped = False
+    """Whether the columns lie in files. They are then never copied, and the table pickles as the way to them."""
+    order: Array | None = None
+    """Each row's place in the `stored` columns, where that is not its own."""
+    tokenizers: frozenset[str] = frozenset()
+    """The fingerprints that came with the `input_ids` read so far."""
+
     def __init__(self, names: Iterable[Any], read: Callable[[Any], Column], *, unnamed: bool = False) -> None:
         self.names = list(names)
         self.unnamed = unnamed
         """Whether the source is bare strings or pairs, which go by the names TEXT and PAIR."""
-        self._read = read
-
-    def values(self, name: Any) -> Column:
-        return self._read(name)
+        self.stored = read
 
     def text(self, name: Any) -> Column:
         """The column as it was typed, for a source that has no types of its own."""
-        return self._read(name)
+        return self.stored(name)
+
+    def values(self, name: Any) -> Column:
+        return self.text(name)
+
+    def sample(self, name: Any) -> Column:
+        """Enough of a column to tell what it holds."""
+        return self.stored(name)
+
+    def with_gaps_for(self, names: Iterable[Any], count: int) -> "Table":
+        """With a column of missing values for each name that it lacks."""
+        gaps = {name: pa.chunked_array([pa.nulls(count)]) for name in names if not self.matches(name)}
+        if not gaps:
+            return self
+        return Table([*self.names, *gaps], lambda name: gaps[name] if name in gaps else self.text(name))
 
     def classes(self, name: Any) -> list[str] | None:
         """The class names that the source itself declares for a column."""
         return None
 
     def matches(self, wanted: Any) -> list[Any]:
-        """The columns of that name; failing any, those that differ only in case or outer spaces."""
-        loosely = str(wanted).strip().casefold()
-        exact = [name for name in self.names if name == wanted]
-        return exact or [name for name in self.names if str(name).strip().casefold() == loosely]
+        return matching(self.names, wanted)
 
     def find(self, wanted: Any, argument: str) -> Any:
         matches = self.matches(wanted)
@@ -66,10 +89,21 @@ class Table:
 
 class _DatasetTable(Table):
     def __init__(self, dataset: Any) -> None:
-        # Slicing follows the index that shuffle, select and filter leave; `dataset.data` does not.
-        plain = dataset.with_format("arrow")
-        super().__init__(dataset.column_names, lambda name: plain.select_columns(name)[:].column(name))
-        self._features = dataset.features
+        self._dataset, self._features = dataset, dataset.features
+        self.is_mapped = bool(dataset.cache_files)
+        # Shuffle, select and filter leave an index. Slicing follows it a row at a time, which suits only a few rows.
+        is_sparse = len(dataset) < len(dataset.data) // 64
+        if dataset._indices is not None and not is_sparse:
+            self.order = dataset._indices.column(0).to_numpy().astype(np.int64)
+        super().__init__(dataset.column_names, self.text if is_sparse else dataset.data.column)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _DatasetTable, (self._dataset,)
+
+    def text(self, name: Any) -> Column:
+        if self.order is not None:
+            return self.stored(name).take(self.order)
+        return self._dataset.with_format("arrow").select_columns(name)[:].column(name)
 
     def classes(self, name: Any) -> list[str] | None:
         feature = self._features[name]
@@ -77,7 +111,7 @@ class _DatasetTable(Table):
         return names
 
 
-def _is(value: object, module: str, name: str) -> bool:
+def is_a(value: object, module: str, name: str) -> bool:
     """An isinstance check that imports nothing: the value cannot exist unless its library is loaded."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
@@ -87,43 +121,43 @@ def as_column(values: Any, what: str) -> Column:
         return values
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return pa.chunked_array([values]) if isinstance(values, pa.Array) else values
-    if _is(values, "pandas", "Series") and values.dtype != object:
+    if is_a(values, "pandas", "Series") and values.dtype != object:
         return as_column(pa.array(values, from_pandas=True), what)
-    if _is(values, "pandas", "DataFrame"):
+    if is_a(values, "polars", "Series"):
+        return as_column(values.to_arrow(), what)
+    if is_a(values, "pandas", "DataFrame") or is_a(values, "polars", "DataFrame"):
         values = values.to_numpy()
     if isinstance(values, str | bytes | Mapping | set | frozenset | pa.Table | pa.RecordBatch) or not isinstance(
         values, Iterable
     ):
         raise TypeError(f"{what} must be a sequence with a value for each row; got {type(values).__name__}.")
-    if isinstance(values, np.ndarray) or _is(values, "torch", "Tensor"):
+    if isinstance(values, np.ndarray) or is_a(values, "torch", "Tensor"):
         return values.tolist()  # type: ignore[attr-defined]
     return list(values)
 
 
 def open_table(source: Any) -> Table:
-    if isinstance(source, str | os.PathLike):
-        from tokdata.source.csv_file import CsvTable
-
-        return CsvTable(source)
-    if _is(source, "datasets", "Dataset"):
+    if is_a(source, "datasets", "Dataset"):
         return _DatasetTable(source)
-    if _is(source, "datasets", "DatasetDict") or _is(source, "datasets", "IterableDatasetDict"):
+    if is_a(source, "datasets", "DatasetDict") or is_a(source, "datasets", "IterableDatasetDict"):
         raise TypeError(f"The source holds the splits {listing(source)}. Pass one, such as source['train'].")
-    if _is(source, "datasets", "IterableDataset"):
-        raise TypeError("A map-style dataset needs rows by number. Load the source without streaming=True.")
+    if is_a(source, "datasets", "IterableDataset"):
+        raise TypeError("A dataset needs rows by number. Use TokenizingStream, or load it without streaming=True.")
     if isinstance(source, pa.Table | pa.RecordBatch):
         return Table(source.column_names, lambda name: as_column(source.column(name), "A column"))
-    if _is(source, "pandas", "DataFrame"):
+    if is_a(source, "polars", "LazyFrame"):
+        source = source.collect()
+    if is_a(source, "pandas", "DataFrame") or is_a(source, "polars", "DataFrame"):
         return Table(source.columns, lambda name: as_column(source[name], "A column"))
     if isinstance(source, Mapping):
         return Table(source, lambda name: as_column(source[name], f"The column {excerpt(name)}"))
-    return _table_of_rows(as_column(source, "The source"))
+    return table_of_rows(as_column(source, "The source"))
 
 
 def table_of_texts(texts: Any, pairs: Any) -> Table:
     first = [texts] if isinstance(texts, str) else as_column(texts, "texts")
     if pairs is None:
-        return _table_of_rows(first)
+        return table_of_rows(first)
     second = [pairs] if isinstance(pairs, str) else as_column(pairs, "pairs")
     return _unnamed(first, second)
 
@@ -133,7 +167,7 @@ def _unnamed(*columns: Column) -> Table:
     return Table(named, named.__getitem__, unnamed=True)
 
 
-def _table_of_rows(rows: Column) -> Table:
+def table_of_rows(rows: Column) -> Table:
     if not isinstance(rows, list):
         return _unnamed(rows)
     sample = next((row for row in rows if row is not None), None)
@@ -148,9 +182,9 @@ def _table_of_rows(rows: Column) -> Table:
 
 
 def _check_rows(rows: Sequence[Any], fits: Callable[[Any], bool], kind: str) -> None:
-    for number, row in enumerate(rows):
+    for place, row in enumerate(rows):
         if row is not None and not fits(row):
-            raise TypeError(f"Row {number} is {excerpt(row)}, where {kind} was expected. Rows must be alike.")
+            raise TypeError(f"Row {number(place)} is {excerpt(row)}, where {kind} was expected. Rows must be alike.")
 
 
 def is_missing(value: object) -> bool:
@@ -166,3 +200,7 @@ def decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def is_string_type(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+
+
+def is_list_type(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))

@@ -1,11 +1,14 @@
 """A column of text as one UTF-8 buffer."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
-from tokdata.notices import excerpt
+from tokdata.notices import excerpt, number
 from tokdata.ragged import Array, Texts
-from tokdata.source.table import Column, decoded, is_missing, is_string_type
+from tokdata.source.buffers import flatten
+from tokdata.source.table import Column, Table, decoded, is_missing, is_string_type
 
 
 def holds_text(column: Column) -> bool:
@@ -16,12 +19,13 @@ def holds_text(column: Column) -> bool:
     )
 
 
-def read_texts(column: Column, where: str) -> tuple[Texts, Array | None]:
+def read_texts(table: Table, name: Any, *, validate: bool) -> tuple[Texts, Array | None]:
     """The texts, with a missing one as empty, and which are missing (None if none is)."""
+    column, where = table.stored(name), table.where(name)
     if not isinstance(column, list):
         if holds_text(column):
-            return _from_arrow(decoded(column), where)
-        column = column.to_pylist()
+            return _from_arrow(decoded(column), table, where, validate)
+        column = table.text(name).to_pylist()
     try:
         return Texts.of(column), None
     except (TypeError, UnicodeEncodeError):
@@ -34,29 +38,25 @@ def _checked(value: object, row: int, where: str) -> bytes:
         return b""
     if not isinstance(value, str):
         remedy = "Decode it first." if isinstance(value, bytes) else "Convert it with str() if it is meant as text."
-        raise TypeError(f"Row {row}{where} is {type(value).__name__} {excerpt(value)}, not text. {remedy}")
+        raise TypeError(f"Row {number(row)}{where} is {type(value).__name__} {excerpt(value)}, not text. {remedy}")
     try:
         return value.encode()
     except UnicodeEncodeError as error:
         raise ValueError(
-            f"Row {row}{where} holds a lone surrogate, {value[error.start]!r}, which is not valid Unicode. "
+            f"Row {number(row)}{where} holds a lone surrogate, {value[error.start]!r}, which is not valid Unicode. "
             "text.encode('utf-8', 'replace').decode() replaces it."
         ) from None
 
 
-def _from_arrow(column: pa.ChunkedArray, where: str) -> tuple[Texts, Array | None]:
-    column = column.cast(pa.large_string())
-    array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    if len(array) == 0:
-        return Texts.of([]), None
+def _from_arrow(column: pa.ChunkedArray, table: Table, where: str, validate: bool) -> tuple[Texts, Array | None]:
+    if pa.types.is_string_view(column.type):
+        column = column.cast(pa.large_string())
     try:
-        array.validate(full=True)  # Kernels trust the encoding, and Parquet readers do not check it.
+        column.validate(full=validate)  # Kernels trust the encoding, and Parquet readers do not check it.
     except pa.ArrowInvalid as error:
         raise ValueError(f"The text{where} is not valid UTF-8: {error}") from None
-    _, offsets, data = array.buffers()
-    edges = np.frombuffer(offsets, np.int64)[array.offset : array.offset + len(array) + 1]
-    bounds = np.stack([edges[:-1], edges[1:]], axis=1)
-    missing = array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
-    if missing is not None:
-        bounds[missing] = 0
-    return Texts(np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8), bounds), missing
+    texts = Texts(*flatten(column, in_place=table.is_mapped))
+    missing = column.is_null().to_numpy() if column.null_count else None
+    if table.order is None:
+        return texts, missing
+    return texts.take(table.order), None if missing is None else missing[table.order]

@@ -1,0 +1,52 @@
+"""What a source's rows must meet before any is used."""
+
+from tokdata.config.library import Library
+from tokdata.config.locate import Config
+from tokdata.config.settings import Settings
+from tokdata.fingerprint import tokenizer_fingerprint
+from tokdata.jit import kernel
+from tokdata.notices import number
+from tokdata.ragged import Array, Texts, Tokens, lengths_of
+from tokdata.tokenize.pieces import longest_span
+
+
+def check_size(texts: Texts, settings: Settings) -> None:
+    if (size := longest_span(texts.bounds)) > settings.max_row_bytes:
+        raise ValueError(
+            f"Row {number(lengths_of(texts.bounds).argmax())} holds {size:,} bytes of text, and the limit is "
+            f"{settings.max_row_bytes:,}. Split the row, or raise max_row_bytes."
+        )
+
+
+def check_tokenizer(fingerprints: frozenset[str], config: Config) -> None:
+    if fingerprints and fingerprints != {tokenizer_fingerprint(config.library)}:
+        raise ValueError(
+            f"The source was encoded with another tokenizer than {config.name}, so its ids would mean other tokens. "
+            "Pass the tokenizer that `tokdata encode` was given, or encode the text again."
+        )
+
+
+def check_ids(ids: Tokens, library: Library, settings: Settings) -> None:
+    """Ready ids cannot be cut, since their template would go too."""
+    if (row := _first_row_outside(ids.ids, ids.bounds, library.largest_id)) >= 0:
+        raise ValueError(
+            f"Row {number(row)} holds input_ids outside this tokenizer's 0 to {library.largest_id}. "
+            "Pass the tokenizer that made them."
+        )
+    limit, longest = settings.truncation, longest_span(ids.bounds)
+    if limit and not limit.set_by_file and longest > settings.padding.width(limit.max_length):
+        raise ValueError(
+            f"Row {number(lengths_of(ids.bounds).argmax())} already holds {longest} input_ids, and such rows are "
+            f"never cut. Apply max_length={limit.max_length} where the text is tokenized."
+        )
+
+
+@kernel
+def _first_row_outside(ids: Array, bounds: Array, largest: int) -> int:
+    for row in range(len(bounds)):
+        outside = False
+        for token in ids[bounds[row, 0] : bounds[row, 1]]:
+            outside |= (token < 0) | (token > largest)
+        if outside:
+            return row
+    return -1

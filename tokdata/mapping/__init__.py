@@ -1,0 +1,1 @@
+"""The doors that store ids: `datasets.map`, Ray's `map_batches` and `tokdata encode`."""

@@ -1,0 +1,23 @@
+"""Which share of a distributed run this process is to take."""
+
+from numbers import Integral
+
+import torch.distributed as dist
+
+
+def check_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    if rank is None and world_size is None:
+        if dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1:
+            raise ValueError(
+                "A process group is running, so say who shards the data: unsharded, every rank trains on the same "
+                "rows, and sharded twice, rows are lost.\n"
+                "  Plain DDP:             rank=dist.get_rank(), world_size=dist.get_world_size()\n"
+                "  Accelerate or Trainer: rank=0, world_size=1, since they shard for themselves (and give them "
+                "dispatch_batches=False)"
+            )
+        return 0, 1
+    if not isinstance(rank, Integral) or not isinstance(world_size, Integral) or not 0 <= rank < world_size:
+        raise ValueError(
+            f"Give rank and world_size together, with 0 <= rank < world_size; got {rank} and {world_size}."
+        )
+    return int(rank), int(world_size)

@@ -1,0 +1,1 @@
+"""Files of each format, read a chunk at a time."""
