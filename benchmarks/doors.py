@@ -1,4 +1,4 @@
-"""`datasets.map`, ready rows, the stream and `tokdata encode`, beside the usual ways: python -m benchmarks.doors DATA"""
+"""The mapper, ready rows, the stream and `tokdata encode`, beside the usual ways: python -m benchmarks.doors DATA"""
 
 import shutil
 import statistics
