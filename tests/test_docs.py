@@ -19,7 +19,7 @@ def test_pages(page):
         exec(example, {})
 
 
-@pytest.mark.parametrize("module", [tokdata.batch, tokdata.collator, tokdata.dataset, tokdata.encoder])
+@pytest.mark.parametrize("module", [tokdata.batch, tokdata.collator, tokdata.dataset, tokdata.encoder, tokdata.stream])
 def test_docstrings(module):
     failed, attempted = doctest.testmod(module)
     assert attempted > failed == 0

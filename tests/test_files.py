@@ -205,6 +205,9 @@ def test_polars(read):
         ("a.parquet", FORMS["a.parquet"][:-30], "damaged"),
         ("a.arrow", FORMS["stream.arrow"][:-30], "damaged"),
         ("a.txt", "", "is empty"),
+        ("a.csv", "My export\ntext\na\n", "starts with a title"),
+        ("a.smi", "Name SMILES\nethanol CCO\n", "must come first"),
+        ("a.jsonl", FORMS["indented.json"], "needs the ending .json"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 50 else "",
 )
@@ -261,3 +264,10 @@ def test_a_column_past_2_gb(tmp_path, encoder):
     os.remove(path)
     assert (encoder.decode(dataset[-1]["input_ids"]), dataset[-1].extras["text"]) == ("the end", "the end")
     assert pa.total_allocated_bytes() - allocated < 2**20
+
+
+def test_large_integers_one_line_documents_and_blank_cells(read, tmp_path):
+    rows = [{"text": "a", "id": 2**63 + number} for number in (1, 2)]
+    assert read(save(tmp_path, "a.jsonl", "\n".join(map(json.dumps, rows))), keep="id") == rows
+    assert len(read(save(tmp_path, "a.json", json.dumps(ROWS)), max_row_bytes=100)) == len(ROWS)
+    assert read(save(tmp_path, "a.csv", "text\na\n  \nb\n")) == [{"text": "a"}, {"text": "b"}]

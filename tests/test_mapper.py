@@ -150,3 +150,26 @@ def test_the_cache_hits_and_misses(tmp_path):
     dataset = datasets.load_from_disk(tmp_path)
     files = [dataset.map(Encoder("wordlevel", max_length=n).mapper(), batched=True).cache_files for n in (2, 2, 3)]
     assert files[0] == files[1] != files[2]
+
+
+@pytest.mark.parametrize("form", [None, "torch", "arrow"])
+@pytest.mark.parametrize("iterable", [False, True])
+def test_class_labels_are_read_by_name(iterable, form):
+    dataset = source(False).cast_column("y", datasets.ClassLabel(names=["no", "yes"]))
+    dataset = (dataset.to_iterable_dataset() if iterable else dataset).with_format(form)
+    mapper = Encoder("wordlevel").mapper(labels="Y", classes=["yes", "no"])
+    assert columns(dataset.map(mapper, batched=True))["labels"] == [0, 1, 0]
+
+
+def test_copied_batches_filters_and_empty_rows():
+    mapper = Encoder("wordlevel").mapper("text")
+    assert source(False).map(lambda batch: mapper(batch.copy()), batched=True)["input_ids"][1] == [7]
+    assert source(False).filter(lambda row: len(mapper(row)["input_ids"]) < 3)["text"] == ["ab", "b a"]
+    empty_first = datasets.Dataset.from_dict({"text": ["", "", "a"]})
+    assert empty_first.map(mapper, writer_batch_size=2)["input_ids"] == [[], [], [5]]
+
+
+def test_classes_number_ready_rows_in_any_format():
+    ready = datasets.Dataset.from_dict({"input_ids": [[5], [6]], "labels": [1, 2]})
+    collate = Collator("wordlevel", labels="labels", classes=[1, 2])
+    assert [collate(list(rows))["labels"].tolist() for rows in (ready, ready.with_format("torch"))] == [[0, 1]] * 2

@@ -194,3 +194,16 @@ def test_a_real_process_group_under_both_recipes(tmp_path):
     first, second = (json.loads((tmp_path / f"rank{rank}").read_text()) for rank in (0, 1))
     assert [sorted(own + other) for own, other in zip(first, second, strict=True)] == [list(range(100))] * 3
     assert first[0] != first[1]
+
+
+def test_files_that_order_their_classes_otherwise(tmp_path):
+    for names in (["no", "yes"], ["yes", "no"]):
+        dataset = datasets.Dataset.from_list(ROWS[:2]).cast_column("y", datasets.ClassLabel(names=names))
+        dataset.to_parquet(tmp_path / f"{names[0]}.parquet")
+    assert labels(TokenizingStream(tmp_path / "*", "wordlevel", labels="y")) == [0, 1, 1, 0]
+
+
+def test_epochs_do_not_change_which_rows_an_iterable_gives():
+    mixed = datasets.Dataset.from_list(ROWS).to_iterable_dataset(7).shuffle(seed=1, buffer_size=20)
+    stream = TokenizingStream(mixed.skip(30), "wordlevel", labels="y", shuffle=True, rank=0, world_size=2)
+    assert sorted(labels(stream)) == sorted(labels(stream)) == sorted([row["y"] for row in mixed.skip(30)][::2])

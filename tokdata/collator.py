@@ -6,10 +6,10 @@ from typing import Any, Unpack
 
 import torch
 
-from tokdata.batch import Batch, gather_extras
+from tokdata.batch import Batch, Item, gather_extras
 from tokdata.config.rules import Rules
 from tokdata.encoder import Encoder, TokenizerLike, encoder_of, pipeline_of
-from tokdata.items import Unpadded, in_bulk
+from tokdata.items import StreamItem, Unpadded, in_bulk
 from tokdata.pipeline import Pipeline
 from tokdata.source.encoded import IDS, is_encoded
 from tokdata.source.labels import LabelType
@@ -68,7 +68,7 @@ class Collator:
         return Unpadded(pipeline, fields, pipeline.encode(columns, columns.rows)).batch()
 
     def _pad(self, rows: Sequence[Any], table: Table) -> Batch:
-        columns = self._pipeline.select(table, self._label_selection(table))
+        columns = self._pipeline.select(table, self._label_selection(rows, table))
         batch = self._batch(columns)
         rows = [rows[row] for row in columns.rows]
         others = [{name: value for name, value in row.items() if name not in batch} for row in rows]
@@ -77,12 +77,12 @@ class Collator:
         )
         return batch
 
-    def _label_selection(self, table: Table) -> Selection:
+    def _label_selection(self, rows: Sequence[Any], table: Table) -> Selection:
         """Labels that a dataset or a mapper has finished must not be numbered again."""
         selection = replace(self._selection, text=None, keep=())
         if "labels" in table.names:
             names = selection.labels if isinstance(selection.labels, list | tuple) else [selection.labels]
-            if torch.is_tensor(table.values("labels")[0]) or not all(map(table.matches, names)):
+            if isinstance(rows[0], Item | StreamItem) or not all(map(table.matches, names)):
                 return Selection()
         return selection
 
@@ -103,8 +103,8 @@ class DatasetCollator(Collator):
             del batch[name]
         return batch
 
-    def _label_selection(self, table: Table) -> Selection:
-        return Selection() if _are_items(table) else super()._label_selection(table)
+    def _label_selection(self, rows: Sequence[Any], table: Table) -> Selection:
+        return Selection() if _are_items(table) else super()._label_selection(rows, table)
 
 
 def _are_items(table: Table) -> bool:

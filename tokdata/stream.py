@@ -115,15 +115,15 @@ class TokenizingStream(IterableDataset[StreamItem]):
         if self._shuffle:
             # RandomState's streams are frozen, so a seed gives the same order under every numpy.
             rng = np.random.RandomState([self._seed % 2**32, epoch, rank, worker])
-            readers = (self._blocks(shares[place], epoch) for place in rng.permutation(len(shares)))
+            readers = (self._blocks(shares[place]) for place in rng.permutation(len(shares)))
             blocks = self._shuffled(_in_turn(readers), rng)
         else:
-            blocks = chain.from_iterable(self._blocks(share, 0) for share in shares)
+            blocks = chain.from_iterable(map(self._blocks, shares))
         return chain.from_iterable(map(_items, blocks))
 
-    def _blocks(self, share: Share, epoch: int) -> Iterator[Unpadded]:
+    def _blocks(self, share: Share) -> Iterator[Unpadded]:
         pipeline = self._pipeline
-        for columns, rows, first, file in self._parts.read(share.part, epoch):
+        for columns, rows, first, file in self._parts.read(share.part):
             rows = rows[(first + rows) % share.step == share.start]
             if not len(rows):
                 continue

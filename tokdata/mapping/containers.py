@@ -2,46 +2,29 @@
 
 import sys
 from collections.abc import Mapping
-from itertools import islice, pairwise
-from traceback import walk_stack
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from tokdata.mapping.caller import Caller, caller_of
 from tokdata.ragged import Array
 from tokdata.source.table import Column, Table, as_column, is_a, matching, open_table
 
 New = dict[str, pa.Array]
 
 
-class _Caller(NamedTuple):
-    merges: bool = False
-    """Whether it adds the result to the columns that it passed, as `datasets` does and Ray does not."""
-    stores: bool = False
-    """Whether the result goes straight to Arrow."""
-    removed: tuple[str, ...] = ()
-    batched: bool | None = None
-
-
-def _caller() -> _Caller:
-    """`datasets` ignores `remove_columns` for any column that a function returns, as windows must, and does not
-    tell the function what they are. So they are read from its call."""
-    for frame, _ in islice(walk_stack(sys._getframe(1)), 16):
-        module = frame.f_globals.get("__name__")
-        if module in ("datasets.arrow_dataset", "datasets.iterable_dataset"):
-            call = vars(frame.f_locals["self"]) if "self" in frame.f_locals else frame.f_locals
-            if "remove_columns" in call:
-                stores = module == "datasets.arrow_dataset"
-                return _Caller(True, stores, tuple(call["remove_columns"] or ()), call.get("batched"))
-    return _Caller()
-
-
 class Container:
     is_one_row = False
 
-    def __init__(self, batch: Any) -> None:
-        self._batch, self.table = batch, open_table(batch)
+    def __init__(self, batch: Any, caller: Caller) -> None:
+        self._batch, self._caller = batch, caller
+        self.table = self._open()
+        self.table.features = caller.features
+
+    def _open(self) -> Table:
+        return open_table(self._batch)
 
     def filled(self, new: New, rows: Array | None) -> Any:
         """The result. With `rows`, the other columns are repeated or left out to match."""
@@ -51,19 +34,19 @@ class Container:
 class _Row(Container):
     is_one_row = True
 
-    def __init__(self, row: Mapping[str, Any]) -> None:
-        self._batch, self.table = row, Table(row, lambda name: [row[name]])
+    def _open(self) -> Table:
+        return Table(self._batch, lambda name: [self._batch[name]])
 
     def filled(self, new: New, rows: Array | None) -> Any:
-        values = {name: array[0].as_py() for name, array in new.items()}
-        return values if _caller().merges else {**self._batch, **values}
+        values = {name: _arrays(array)[0] if self._caller.stores else array[0].as_py() for name, array in new.items()}
+        return values if self._caller.merges else {**self._batch, **values}
 
 
 class _LazyBatch(Container):
     """`Dataset.map`'s default. Arrow passes through it only if assigned in place, and is ten times as fast."""
 
-    def __init__(self, batch: Any) -> None:
-        self._batch, self.table = batch, Table(batch, self._column)
+    def _open(self) -> Table:
+        return Table(self._batch, self._column)
 
     def _column(self, name: str) -> Column:
         batch = self._batch
@@ -80,7 +63,7 @@ class _LazyBatch(Container):
 
 class _Dict(Container):
     def filled(self, new: New, rows: Array | None) -> Any:
-        caller = _caller()
+        caller = self._caller
         wants_arrays = caller.stores or any(isinstance(column, np.ndarray) for column in self._batch.values())
         values = {name: _arrays(array) if wants_arrays else array.to_pylist() for name, array in new.items()}
         if caller.merges and rows is None:
@@ -93,7 +76,7 @@ class _Frame(Container):
     """An Arrow table, or a pandas or polars frame. What is returned is the whole result."""
 
     def filled(self, new: New, rows: Array | None) -> Any:
-        batch, dropped = self._batch, {*new, *_caller().removed}
+        batch, dropped = self._batch, {*new, *self._caller.removed}
         names = [name for name in self.table.names if name not in dropped]
         if isinstance(batch, pa.Table | pa.RecordBatch):
             return pa.table({name: _take(batch[name], rows) for name in names} | new)
@@ -123,17 +106,18 @@ def _arrays(array: pa.Array) -> Any:
 
 
 def container_of(batch: Any, text: str | None) -> Container:
-    if is_a(batch, "datasets.formatting.formatting", "LazyBatch"):
-        return _LazyBatch(batch)
+    caller = caller_of(batch)
+    if caller.batched and is_a(batch, "datasets.formatting.formatting", "LazyBatch"):
+        return _LazyBatch(batch, caller)
     if isinstance(batch, Mapping):
-        batched = _caller().batched
+        batched = caller.batched
         if batched is None:
             names = matching(list(batch), text) or list(batch)
             batched = all(isinstance(batch[name], list | tuple) or np.ndim(batch[name]) for name in names)
-        return _Dict(batch) if batched else _Row(batch)
+        return (_Dict if batched else _Row)(batch, caller)
     if isinstance(batch, pa.Table | pa.RecordBatch) or any(is_a(batch, m, "DataFrame") for m in ("pandas", "polars")):
-        container = _Frame(batch)
-        container.is_one_row = _caller().batched is False
+        container = _Frame(batch, caller)
+        container.is_one_row = caller.batched is False
         return container
     raise TypeError(
         f"A mapper takes a row or a batch of named columns; got {type(batch).__name__}. Name the column in "

@@ -61,7 +61,10 @@ class Job(NamedTuple):
         kept = {}
         for name in columns.selection.keep:
             column = chunk.text(chunk.find(name, "keep"))
-            kept[name] = (pa.array(column) if isinstance(column, list) else column).take(encoded.rows)
+            try:
+                kept[name] = (pa.array(column) if isinstance(column, list) else column).take(encoded.rows)
+            except (pa.ArrowException, OverflowError) as error:
+                raise ValueError(f"The kept column {name!r} of {chunk.file.path} fits no one type: {error}") from None
         return pa.table(kept | encoded.columns)
 
     def write(self, run: Run) -> Iterator[float]:

@@ -40,7 +40,10 @@ def read_planes(table: Table, names: list[str]) -> dict[str, Tokens]:
     for name, plane in planes.items():
         for row in np.flatnonzero(lengths_of(plane.bounds) != lengths)[:1]:
             count = lengths_of(plane.bounds)[row]
-            raise ValueError(f"Row {number(row)} has {lengths[row]} input_ids but {count} {name}.")
+            remedy = " Make multi-hot labels floats. For a target sequence, pass task=Seq2Seq(...)." * (
+                name == "labels"
+            )
+            raise ValueError(f"Row {number(row)} has {lengths[row]} input_ids but {count} {name}.{remedy}")
     return planes
 
 

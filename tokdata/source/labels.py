@@ -190,6 +190,8 @@ def _needs_classes(array: pa.Array, where: str, in_matrix: bool) -> ValueError:
         return ValueError(
             f"The label of row {number(row)}{where} is {excerpt(words[0])}, not a number written like -1234.5. {remedy}"
         )
+    if not words and any("." in name for name in names):
+        return ValueError(f"The labels{where} are numbers stored as text, such as {excerpt(names[0])}. Convert them.")
     if len(names) > 300 or sum(map(len, names)) > 10_000:
         advice = f"It has {len(names)} different values, such as {listing(names[:3])}: pass classes=sorted(set(...))."
     else:

@@ -66,7 +66,7 @@ class Parts:
     def begin(self) -> None:
         """Called as each pass starts."""
 
-    def read(self, part: int, epoch: int) -> Iterator[Portion]:
+    def read(self, part: int) -> Iterator[Portion]:
         raise NotImplementedError
 
 
@@ -80,7 +80,7 @@ class FileParts(Parts):
         self._parts = [(file, part) for file in found for part in range(len(file.part_sizes()))]
         self.sizes = [size for file in found for size in file.part_sizes()]
 
-    def read(self, part: int, epoch: int) -> Iterator[Portion]:
+    def read(self, part: int) -> Iterator[Portion]:
         file, own = self._parts[part]
         file.check_unchanged()
         for chunk in file.chunks(self.selection.wanted(), own):
@@ -101,7 +101,7 @@ class TableParts(Parts):
         self._edges = [0, *starts.tolist(), len(columns.rows)]
         self.sizes = np.diff(self._edges).tolist()
 
-    def read(self, part: int, epoch: int) -> Iterator[Portion]:
+    def read(self, part: int) -> Iterator[Portion]:
         yield Portion(self._columns, self._columns.rows[self._edges[part] : self._edges[part + 1]])
 
 
@@ -122,9 +122,9 @@ class IterableParts(Parts):
             )
         self._begun.values[0] = 1
 
-    def read(self, part: int, epoch: int) -> Iterator[Portion]:
+    def read(self, part: int) -> Iterator[Portion]:
         first, names = 0, list[Any]()
-        batches = self._batches(epoch)
+        batches = self._batches()
         while True:
             with rows_from(first):
                 with _as_if_alone():
@@ -132,28 +132,24 @@ class IterableParts(Parts):
                 if not count:
                     return
                 table = open_table(batch).with_gaps_for(names, count)
+                if is_a(self._source, "datasets", "IterableDataset"):
+                    table.features = self._source.features or {}
                 columns = self._select(table, self.selection)
             names, self.selection = table.names, columns.selection
             yield Portion(columns, columns.rows, first)
             first += count
 
-    def _batches(self, epoch: int) -> Iterator[tuple[Any, int]]:
+    def _batches(self) -> Iterator[tuple[Any, int]]:
         source = self._source
         if is_a(source, "datasets", "IterableDataset"):
-            yield from self._typed_batches(source, epoch)
+            own = source.with_format("arrow" if source.features else None)
+            own.set_epoch(source.epoch)  # Only the user's: another would change what `skip` and `take` give.
+            for part in own.iter(_ROWS_AT_ONCE):
+                yield part, len(next(iter(part.values())) if isinstance(part, Mapping) else part)
             return
         rows = iter(source if isinstance(source, Iterable) else source())
         while batch := list(islice(rows, _ROWS_AT_ONCE)):
             yield batch, len(batch)
-
-    def _typed_batches(self, dataset: Any, epoch: int) -> Iterator[tuple[Any, int]]:
-        features, labels = dataset.features, self.selection.labels
-        if features and isinstance(labels, str):
-            self.selection = self.selection.declaring(getattr(features.get(labels), "names", None))
-        own = dataset.with_format("arrow" if features else None)
-        own.set_epoch(dataset.epoch + epoch)
-        for batch in own.iter(_ROWS_AT_ONCE):
-            yield batch, len(next(iter(batch.values())) if isinstance(batch, Mapping) else batch)
 
 
 @contextmanager

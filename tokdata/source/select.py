@@ -57,9 +57,6 @@ class Selection:
         if self.labels is not None and not all(isinstance(name, str) for name in names):
             raise TypeError(f"Here labels= takes the name of a column, or a list of names; got {excerpt(self.labels)}.")
 
-    def declaring(self, names: Sequence[str] | None) -> "Selection":
-        return replace(self, declared=names) if names else self
-
     def wanted(self) -> list[Any]:
         """The columns that it may read, once its text column is settled."""
         labels = [self.labels] if isinstance(self.labels, str | int) else self.labels
@@ -138,8 +135,8 @@ def select(
     rows = _usable_rows(size, gaps, on_missing)
     if not names:
         selection = selection if labels is None else replace(selection, labels=None, classes=None)
-    else:
-        selection = selection.declaring(table.classes(names[0]))
+    elif declared := table.classes(names[0]):  # Other rows may declare the same names in another order.
+        selection = replace(selection, declared=declared, classes=classes)
     first, second = texts[0] if texts else _NO_TEXTS, texts[1] if len(texts) > 1 else None
     return Columns(first, second, ready, Fields(labels, kept), selection, classes, rows, recipe)
 
@@ -148,7 +145,8 @@ def _ready_columns(table: Table, selection: Selection) -> tuple[dict[str, Tokens
     """The columns with an entry for each token, and what is left to select."""
     names, labels = [name for name in PLANES if name in table.names], selection.labels
     if labels is None:
-        labels = next((name for name in _USUAL_LABELS if name in table.names), None)
+        usual = _USUAL_LABELS[:1] if table.tokenizers else _USUAL_LABELS  # In our shards, any other was only kept.
+        labels = next((name for name in usual if name in table.names), None)
     if isinstance(labels, str) and labels == "labels" in table.names and has_token_labels(table.sample(labels)):
         names, labels = [*names, labels], None
     return read_planes(table, names), replace(selection, text=None, pair=None, labels=labels)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ class Table:
     """Each row's place in the `stored` columns, where that is not its own."""
     tokenizers: frozenset[str] = frozenset()
     """The fingerprints that came with the `input_ids` read so far."""
+    features: Mapping[str, Any] = MappingProxyType({})
+    """As `datasets` declares them."""
 
     def __init__(self, names: Iterable[Any], read: Callable[[Any], Column], *, unnamed: bool = False) -> None:
         self.names = list(names)
@@ -57,7 +60,9 @@ class Table:
 
     def classes(self, name: Any) -> list[str] | None:
         """The class names that the source itself declares for a column."""
-        return None
+        feature = self.features.get(name)
+        names: list[str] | None = getattr(getattr(feature, "feature", feature), "names", None)
+        return names
 
     def matches(self, wanted: Any) -> list[Any]:
         return matching(self.names, wanted)
@@ -89,7 +94,7 @@ class Table:
 
 class _DatasetTable(Table):
     def __init__(self, dataset: Any) -> None:
-        self._dataset, self._features = dataset, dataset.features
+        self._dataset, self.features = dataset, dataset.features
         self.is_mapped = bool(dataset.cache_files)
         # Shuffle, select and filter leave an index. Slicing follows it a row at a time, which suits only a few rows.
         is_sparse = len(dataset) < len(dataset.data) // 64
@@ -104,11 +109,6 @@ class _DatasetTable(Table):
         if self.order is not None:
             return self.stored(name).take(self.order)
         return self._dataset.with_format("arrow").select_columns(name)[:].column(name)
-
-    def classes(self, name: Any) -> list[str] | None:
-        feature = self._features[name]
-        names: list[str] | None = getattr(getattr(feature, "feature", feature), "names", None)
-        return names
 
 
 def is_a(value: object, module: str, name: str) -> bool:

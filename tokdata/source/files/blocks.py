@@ -31,7 +31,9 @@ def start_of(file: File) -> bytes:
         return content.read(1 << 20).removeprefix(BOM_UTF8)
 
 
-def blocks(file: File, last_row_end: Callable[[Block], int] = last_line_end) -> Iterator[Block]:
+def blocks(
+    file: File, last_row_end: Callable[[Block], int] = last_line_end, *, limited: bool = True
+) -> Iterator[Block]:
     with file.opened() as (content, progress):
         rest, line = content.read(len(BOM_UTF8)).removeprefix(BOM_UTF8), 1
         while more := content.read(max(limits.CHUNK_BYTES, len(rest))):
@@ -41,7 +43,7 @@ def blocks(file: File, last_row_end: Callable[[Block], int] = last_line_end) -> 
             if rows:
                 yield _checked(file, block._replace(content=rows))
                 line += rows.count(b"\n") or rows.count(b"\r")
-            if len(rest) > file.max_row_bytes:
+            if limited and len(rest) > file.max_row_bytes:
                 raise ValueError(
                     f"{file.path}, line {line}: the row does not end within {file.max_row_bytes:,} bytes. Look for "
                     "a quote that is never closed, or raise max_row_bytes."

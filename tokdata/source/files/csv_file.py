@@ -18,6 +18,7 @@ _QUOTED = rb'"(?:[^"]++|"")*+"'
 _LEADING_BLANKS = re.compile(rb"(?:[ ,;\t|]*+[\r\n])*+")
 _HEADER = re.compile(rb"(?:%s|[^\r\n])*+" % _QUOTED)
 _GLANCE = 256
+_USUAL_NAMES = {"text", "smiles", "sentence"}
 _GAPS = ["", "na", "n/a", "#n/a", "nan", "null", "none"]
 # A leading zero marks a code, and more than 18 digits an identifier: as numbers both would be changed.
 _INTEGER = r"[+-]?(0|[1-9]\d{0,17})"
@@ -47,10 +48,10 @@ class CsvFile(File):
                     'one. Put the whole cell in quotes, and double the quotes inside it ("").'
                 )
             if content := before + block.content[_LEADING_BLANKS.match(block.content).end() * (not before) :]:  # type: ignore[union-attr]
-                table, before = self._parse(header, content), header + b"\n"
+                table, before = self._parse(header, content, not before), header + b"\n"
                 yield Rows(open_table(table), len(table), block.progress)
 
-    def _parse(self, header: bytes, content: bytes) -> pa.Table:
+    def _parse(self, header: bytes, content: bytes, is_start: bool) -> pa.Table:
         options = pyarrow.csv.ParseOptions(
             delimiter=self._separator, newlines_in_values=True, invalid_row_handler=_skip_if_blank
         )
@@ -68,7 +69,13 @@ class CsvFile(File):
                 f"{self.path} is not a table with the header {excerpt(header.decode())}: {str(error)[:160]!r}. "
                 f"Remove any title above the header, and quote cells that hold {self._separator!r}."
             ) from None
-        if len(names) > 1 and not any(name.strip() for name in names[1:]):
+        if len(names) == 1:
+            table = table.filter(pc.invert(pc.utf8_is_space(table[0])))
+            header_below = is_start and _USUAL_NAMES.intersection(map(str.casefold, table[0][:2].to_pylist()))
+            is_title = bool(header_below) and names[0].casefold() not in _USUAL_NAMES
+        else:
+            is_title = not any(name.strip() for name in names[1:])
+        if is_title:
             raise ValueError(f"{self.path} starts with a title, {excerpt(names[0])}. The header must come first.")
         filled = pa.repeat(False, len(table))
         for column in table.columns:

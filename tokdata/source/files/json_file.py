@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
 from tokdata.notices import excerpt, listing
@@ -30,6 +31,9 @@ def _by_arrow(content: bytes) -> pa.Table:
     if as_typed != table.schema:  # It takes text such as "2020-01-01" for a date.
         table = pyarrow.json.read_json(pa.BufferReader(content), whole, pyarrow.json.ParseOptions(as_typed))
     table.validate(full=True)
+    for column in (column for column in table.columns if pa.types.is_floating(column.type)):
+        if (pc.max(pc.abs(column)).as_py() or 0) >= 2**53:
+            raise pa.ArrowInvalid("perhaps integers, rounded to fit a float")
     return table
 
 
@@ -61,9 +65,10 @@ class JsonLinesFile(File):
         try:
             return json.loads(text)
         except json.JSONDecodeError as error:
+            hint = " A single document needs the ending .json." * (text.strip() in (b"[", b"{"))
             raise ValueError(
                 f"{self.path}, line {line + error.lineno - 1} is not JSON: {error.msg} at "
-                f"{excerpt(error.doc[error.pos : error.pos + 30])}."
+                f"{excerpt(error.doc[error.pos : error.pos + 30])}.{hint}"
             ) from None
         except RecursionError:
             raise ValueError(f"{self.path}, line {line} is nested too deeply.") from None
@@ -73,7 +78,7 @@ class JsonFile(JsonLinesFile):
     """One document, or JSON Lines under the same ending, which is how `datasets` saves them."""
 
     def _read(self, wanted: Wanted, part: int | None) -> Iterator[Rows]:
-        source, start, lines = blocks(self), [], list[bytes]()
+        source, start, lines = blocks(self, limited=False), [], list[bytes]()  # A document may be one line.
         while len(lines) < 2 and (block := next(source, None)):
             start.append(block)
             lines += block.content.strip().split(b"\n", 1) if block.content.strip() else []

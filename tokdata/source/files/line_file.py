@@ -33,5 +33,7 @@ class SmilesFile(LineFile):
         for lines, progress in self._lines():
             fields = pc.extract_regex(lines, r"^\s*(?P<smiles>\S*)\s*(?P<name>.*?)\s*$")
             if may_have_header and len(fields):
+                if "smiles" in fields[0]["name"].as_py().lower().split():
+                    raise ValueError(f"The header of {self.path} has SMILES in a later column. They must come first.")
                 fields, may_have_header = fields["smiles" in fields[0]["smiles"].as_py().lower() :], False
             yield Rows(open_table(pa.RecordBatch.from_struct_array(fields)), len(fields), progress)

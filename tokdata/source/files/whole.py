@@ -42,7 +42,7 @@ class FileTable(Table):
         self._loaded: dict[tuple[File, Any], list[Chunk]] = {}
         super().__init__(self._head.names, lambda name: _join(self._parts(name)), unnamed=self._head.unnamed)
         self.is_mapped = sum(file.size for file in files) >= limits.MAPPED_FROM
-        self.default_text = self._head.default_text
+        self.default_text, self.tokenizers = self._head.default_text, self._head.tokenizers
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FileTable, (self._files,)
