@@ -126,6 +126,7 @@ def sentencepiece_bpe(normalizer=None, splitter=None, byte_fallback=True):
     if splitter:
         tokenizer.pre_tokenizer = splitter
     tokenizer.post_processor = template("<s> $A", "<s> $A <s>:1 $B:1")
+    tokenizer.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])
     return tokenizer
 
 

@@ -19,7 +19,13 @@ def test_pages(page):
         exec(example, {})
 
 
-@pytest.mark.parametrize("module", [tokdata.batch, tokdata.collator, tokdata.dataset, tokdata.encoder, tokdata.stream])
+MODULES = [tokdata.batch, tokdata.collator, tokdata.dataset, tokdata.encoder, tokdata.stream]
+MODULES += [
+    getattr(tokdata.tasks, name) for name in ["answers", "causal", "chat", "completion", "masked", "seq2seq", "words"]
+]
+
+
+@pytest.mark.parametrize("module", MODULES)
 def test_docstrings(module):
     failed, attempted = doctest.testmod(module)
     assert attempted > failed == 0

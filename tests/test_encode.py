@@ -139,8 +139,8 @@ def test_a_kill_leaves_nothing_complete_and_a_rerun_finishes(moment, monkeypatch
     assert subprocess.run([sys.executable, "-c", DIES, str(renames)]).returncode == -signal.SIGKILL
     assert not Path("out").exists()
 
-    encoded, original = [], Mapper.encode
-    monkeypatch.setattr(Mapper, "encode", lambda *call: encoded.extend(call[2]) or original(*call))
+    encoded, original = [], Mapper.stored
+    monkeypatch.setattr(Mapper, "stored", lambda *call: encoded.extend(call[2].rows) or original(*call))
     assert encode("--labels", "y").stdout == "out: 300 rows, 1,500 tokens, 0 rows cut\n"
     assert 0 < len(encoded) < COUNT if moment == "early" else not encoded
     assert_whole()

@@ -1,5 +1,6 @@
 """Raw text and a tokenizer.json in, model-ready PyTorch batches out."""
 
+from tokdata.alignment import Alignment
 from tokdata.batch import Batch
 from tokdata.collator import Collator
 from tokdata.config.rules import Rules
@@ -7,5 +8,15 @@ from tokdata.dataset import TokenizingDataset
 from tokdata.encoder import Encoder
 from tokdata.notices import TokdataWarning
 from tokdata.stream import TokenizingStream
+from tokdata.tasks.answers import AnswerSpans
+from tokdata.tasks.causal import CausalLM
+from tokdata.tasks.chat import Chat
+from tokdata.tasks.completion import Completion
+from tokdata.tasks.masked import MaskedLM
+from tokdata.tasks.seq2seq import Seq2Seq
+from tokdata.tasks.words import WordLabels
 
-__all__ = ["Batch", "Collator", "Encoder", "Rules", "TokdataWarning", "TokenizingDataset", "TokenizingStream"]
+__all__ = [
+    "Alignment", "AnswerSpans", "Batch", "CausalLM", "Chat", "Collator", "Completion", "Encoder", "MaskedLM", "Rules",
+    "Seq2Seq", "TokdataWarning", "TokenizingDataset", "TokenizingStream", "WordLabels",
+]  # fmt: skip

@@ -8,13 +8,15 @@ import torch
 
 from tokdata.batch import Batch, Item, gather_extras
 from tokdata.config.rules import Rules
-from tokdata.encoder import Encoder, TokenizerLike, encoder_of, pipeline_of
+from tokdata.encoder import Encoder, TokenizerLike, configured, encoder_of
 from tokdata.items import StreamItem, Unpadded, in_bulk
 from tokdata.pipeline import Pipeline
 from tokdata.source.encoded import IDS, is_encoded
 from tokdata.source.labels import LabelType
-from tokdata.source.select import Columns, Selection, holds_ids
+from tokdata.source.select import Columns, holds_ids
+from tokdata.source.selection import Selection
 from tokdata.source.table import Table, open_table
+from tokdata.tasks.task import Task
 
 
 class Collator:
@@ -40,10 +42,11 @@ class Collator:
         labels: str | Sequence[str] | None = None,
         classes: Iterable[Any] | None = None,
         keep: str | Iterable[str] = (),
+        task: Task | None = None,
         **rules: Unpack[Rules],
     ) -> None:
-        self._selection = Selection.of(text, pair, labels, classes, keep)
-        self._pipeline = pipeline_of(tokenizer, rules)
+        selection = Selection.of(text, pair, labels, classes, keep)
+        self._pipeline, self._selection = configured(tokenizer, rules, task, selection)
         self._label_type = LabelType()
 
     @property
@@ -59,7 +62,7 @@ class Collator:
         table = open_table(rows)
         if isinstance(rows, Sequence) and holds_ids(table, self._selection):
             return self._pad(rows, table)
-        return self._batch(pipeline.select(table, self._selection if len(rows) else Selection()))
+        return self._batch(pipeline.select(table, self._selection)) if len(rows) else self.encoder([])
 
     def _batch(self, columns: Columns) -> Batch:
         pipeline, fields = self._pipeline, columns.fields
@@ -95,7 +98,7 @@ class DatasetCollator(Collator):
 
     def __init__(self, pipeline: Pipeline, selection: Selection) -> None:
         super().__init__(encoder_of(pipeline))
-        self._selection = selection
+        self._pipeline, self._selection = pipeline, selection
 
     def _pad(self, rows: Sequence[Any], table: Table) -> Batch:
         batch = super()._pad(rows, table)

@@ -7,18 +7,20 @@ from typing import Any, SupportsIndex, Unpack, overload
 import numpy as np
 from torch.utils.data import Dataset
 
+from tokdata.alignment import Alignment, align
 from tokdata.batch import Item
 from tokdata.collator import Collator, DatasetCollator
 from tokdata.config.rules import Rules
-from tokdata.encoder import Encoder, TokenizerLike, encoder_of, pipeline_of
+from tokdata.encoder import Encoder, TokenizerLike, configured, encoder_of
 from tokdata.items import Items, Unpadded
 from tokdata.notices import excerpt
 from tokdata.ragged import Array
 from tokdata.reader import reader_of
 from tokdata.source.files.find import find_files, names_files
 from tokdata.source.files.whole import FileTable
-from tokdata.source.select import Selection
+from tokdata.source.selection import Selection
 from tokdata.source.table import open_table
+from tokdata.tasks.task import Task
 
 
 class TokenizingDataset(Dataset[Item]):
@@ -35,6 +37,7 @@ class TokenizingDataset(Dataset[Item]):
         labels: The column of labels, a list of columns for a matrix, or the labels themselves.
         classes: The class names, in the order of their ids.
         keep: Columns to carry through to `batch.extras`.
+        task: What makes the labels in place of `labels`, such as `CausalLM()`.
         rules: Overrides of the config; see `Rules`.
 
     >>> from torch.utils.data import DataLoader
@@ -54,14 +57,16 @@ class TokenizingDataset(Dataset[Item]):
         labels: Any = None,
         classes: Iterable[Any] | None = None,
         keep: str | Iterable[str] = (),
+        task: Task | None = None,
         **rules: Unpack[Rules],
     ) -> None:
-        selection = Selection.of(text, pair, labels, classes, keep)
-        self._pipeline = pipeline = pipeline_of(tokenizer, rules)
+        pipeline, selection = configured(tokenizer, rules, task, Selection.of(text, pair, labels, classes, keep))
+        self._pipeline = pipeline
         limit = pipeline.settings.max_row_bytes
         table = FileTable(find_files(source, limit)) if names_files(source) else open_table(source)
         self._columns = columns = pipeline.select(table, selection)
         self._reader = reader_of(pipeline, columns)
+        self._aligned: list[Alignment] = []
         self.collate: Collator = DatasetCollator(pipeline, columns.selection)
         """The collate function to give to `DataLoader` or `Trainer`."""
 
@@ -113,6 +118,18 @@ class TokenizingDataset(Dataset[Item]):
             for outside in items[(items >= len(self)) | (items < -len(self))][:1]:
                 raise IndexError(f"Index {outside} is out of range for a dataset of {len(self)} items.") from None
             raise
+
+    def alignment(self, index: SupportsIndex) -> Alignment:
+        """An item's source row, and for each of its tokens the word, the text and the characters that it came from.
+
+        >>> TokenizingDataset(["a ab"], "wordlevel").alignment(0)
+        Alignment(row=0, word_ids=[0, 1], sequence_ids=[0, 0], offsets=[(0, 1), (2, 4)])
+        """
+        rows, index = self._reader.rows, range(len(self))[index]
+        windows = self._aligned
+        if not windows or windows[0].row != rows[index]:  # A row's windows are usually asked for together.
+            self._aligned = windows = align(self._pipeline, self._columns, int(rows[index]))
+        return windows[index - int(rows.searchsorted(rows[index]))]
 
     def split(self, fraction: float, seed: int = 0) -> tuple["TokenizingDataset", "TokenizingDataset"]:
         """Two datasets: a random `fraction` of the source's rows, and the rest. Windows stay with their row.

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Unpack, overload
 
+import numpy as np
 import torch
 
 from tokdata.batch import SOURCE_ROW, Batch
@@ -12,9 +13,12 @@ from tokdata.layout.pad import IGNORED
 from tokdata.mapping.mapper import Mapper
 from tokdata.pipeline import Pipeline
 from tokdata.ragged import Array
-from tokdata.source.select import Selection
-from tokdata.source.table import table_of_texts
+from tokdata.source.selection import Selection
+from tokdata.source.table import Table, as_column, python_values, table_of_rows, table_of_texts
+from tokdata.tasks.prompts import Prompts
+from tokdata.tasks.task import Task, with_task
 
+_NO_OPTIONS = Selection()
 TokenizerLike = str | os.PathLike[str] | object
 """A config's path, a model folder, a bundled name, a Hub id, a tokenizer object or an `Encoder`."""
 
@@ -34,10 +38,21 @@ class Encoder:
 
     def __call__(self, texts: str | Sequence[Any], pairs: str | Sequence[Any] | None = None) -> Batch:
         """One batch, from a string, strings or pairs of strings. `pairs` holds each text's second text."""
-        pipeline = self._pipeline
-        columns = pipeline.select(table_of_texts(texts, pairs), Selection())
-        examples = pipeline.encode(columns, columns.rows)
-        return Batch(pipeline.pad(examples, examples.rows), {SOURCE_ROW: torch.from_numpy(examples.rows)})
+        return _batch(self._pipeline, table_of_texts(texts, pairs))
+
+    def prompts(self, texts_or_chats: str | Sequence[Any]) -> Batch:
+        """A batch for `generate()`: padded on the left, with no end token, and a chat with its generation prompt.
+
+        >>> Encoder("bytelevel").prompts(["a", "ab"])["input_ids"].tolist()
+        [[1, 0, 69], [0, 69, 70]]
+        """
+        rows = [texts_or_chats] if isinstance(texts_or_chats, str) else as_column(texts_or_chats, "The prompts")
+        rows = python_values(rows)
+        rows = [rows] if rows and isinstance(rows[0], Mapping) else rows  # One conversation.
+        are_chats, known = any(isinstance(row, list | tuple | np.ndarray) for row in rows), self._pipeline.prompting
+        if are_chats not in known:
+            known[are_chats] = Prompts(are_chats).pipeline(self._pipeline)
+        return _batch(known[are_chats], table_of_rows(rows))
 
     def mapper(
         self,
@@ -47,6 +62,7 @@ class Encoder:
         labels: str | Sequence[str] | None = None,
         classes: Iterable[Any] | None = None,
         keep: str | Iterable[str] = (),
+        task: Task | None = None,
         **rules: Unpack[Rules],
     ) -> Mapper:
         """The function for `datasets.map(..., batched=True)` and Ray's `map_batches`.
@@ -56,7 +72,7 @@ class Encoder:
         >>> Encoder("wordlevel").mapper("text")({"text": ["a b", "ab"]})["input_ids"]
         [[5, 6], [7]]
         """
-        return Mapper(self._pipeline.with_rules(rules), Selection.of(text, pair, labels, classes, keep))
+        return Mapper(*configured(self, rules, task, Selection.of(text, pair, labels, classes, keep)))
 
     @overload
     def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = True) -> str: ...
@@ -96,6 +112,12 @@ class Encoder:
         return f"<Encoder {pipeline.config.name!r}{rules}, path: {path}>"
 
 
+def _batch(pipeline: Pipeline, table: Table) -> Batch:
+    columns = pipeline.select(table, _NO_OPTIONS)
+    examples = pipeline.encode(columns, columns.rows)
+    return Batch(pipeline.pad(examples, examples.rows), {SOURCE_ROW: torch.from_numpy(examples.rows)})
+
+
 def _plain(values: Any) -> Any:
     return (
         values.tolist() if hasattr(values, "tolist") else list(values) if isinstance(values, tuple | range) else values
@@ -108,7 +130,15 @@ def pipeline_of(tokenizer: TokenizerLike, rules: Mapping[str, Any]) -> Pipeline:
     return Pipeline.load(tokenizer, rules)
 
 
+def configured(
+    tokenizer: TokenizerLike, rules: Mapping[str, Any], task: Task | None, selection: Selection
+) -> tuple[Pipeline, Selection]:
+    """A door's options, checked against each other."""
+    pipeline = with_task(pipeline_of(tokenizer, rules), task)
+    return pipeline, pipeline.check_selection(selection)
+
+
 def encoder_of(pipeline: Pipeline) -> Encoder:
     encoder = object.__new__(Encoder)
-    encoder._pipeline = pipeline
+    encoder._pipeline = pipeline.plain
     return encoder

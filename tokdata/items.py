@@ -41,10 +41,12 @@ class Unpadded(NamedTuple):
         planes = sum(plane.ids.nbytes for plane in self.examples.planes.values())
         return planes + _BYTES_A_ROW * len(self.examples.rows) + self.fields.kept_bytes()
 
-    def batch(self) -> Batch:
+    def batch(self, *, finished: bool = True) -> Batch:
         pipeline, fields, examples = self
         rows, numbers = examples.rows, fields.numbers_of(examples.rows)
         inputs = pipeline.pad(examples, numbers)
+        if finished:
+            inputs = pipeline.finish(inputs)
         if fields.labels is not None:
             inputs["labels"] = torch.from_numpy(fields.labels.take(rows, axis=0))
         extras: dict[str, Any] = {name: kept.take(rows) for name, kept in fields.kept.items()} if fields.kept else {}
@@ -53,7 +55,7 @@ class Unpadded(NamedTuple):
 
     def item(self, position: int) -> Item:
         """A row as the library would encode it alone: a batch of one, less the batch dimension."""
-        batch = self.take(np.array([position])).batch()
+        batch = self.take(np.array([position])).batch(finished=False)
         item = Item({name: tensor[0] for name, tensor in batch.items()})
         item.extras = {name: values[0] for name, values in batch.extras.items()}
         item.extras[SOURCE_ROW] = int(item.extras[SOURCE_ROW])

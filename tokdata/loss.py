@@ -6,7 +6,8 @@ from tokdata.config.locate import Config
 from tokdata.config.settings import Settings, Truncation
 from tokdata.jit import kernel
 from tokdata.notices import Notice, Notices, excerpt, number
-from tokdata.ragged import Array, Texts, Tokens
+from tokdata.ragged import Array, Examples, Texts, Tokens
+from tokdata.source.select import Columns
 from tokdata.tokenize.engine import Engine
 
 
@@ -15,7 +16,12 @@ class LossWatch:
         self._config, self._engine, self._refuse_unknown = config, engine, settings.refuse_unknown
         self._notices = Notices()
 
-    def check_tokens(self, texts: Texts, tokens: Tokens, rows: Array) -> None:
+    def check(self, columns: Columns, whole: Examples) -> None:
+        self._check_tokens(columns.first, whole.first, whole.rows)
+        if whole.second and columns.second:
+            self._check_tokens(columns.second, whole.second, whole.rows)
+
+    def _check_tokens(self, texts: Texts, tokens: Tokens, rows: Array) -> None:
         if self._refuse_unknown:
             self._refuse(texts, tokens, rows)
         elif tokens.vanished is not None and self._notices.due(Notice.VANISHED) and tokens.vanished.any():

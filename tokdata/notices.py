@@ -3,8 +3,8 @@
 import reprlib
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
 from enum import IntEnum
@@ -12,11 +12,12 @@ from itertools import takewhile
 from traceback import walk_stack
 from typing import SupportsIndex
 
+from tokdata.ragged import Array
 from tokdata.shared import SharedNumbers
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 60
-_origin = ContextVar("origin", default=(0, ""))
+_row_name: ContextVar[Callable[[int], str]] = ContextVar("row_name", default=str)
 
 
 def excerpt(value: object) -> str:
@@ -25,19 +26,28 @@ def excerpt(value: object) -> str:
 
 
 @contextmanager
-def rows_from(first: int, file: object = None) -> Iterator[None]:
-    """Within this, rows are part of a larger source, and messages number them as it does."""
-    token = _origin.set((first, f" of {file}" if file else ""))
+def _numbering(name: Callable[[int], str]) -> Iterator[None]:
+    token = _row_name.set(name)
     try:
         yield
     finally:
-        _origin.reset(token)
+        _row_name.reset(token)
+
+
+def rows_from(first: int, file: object = None) -> AbstractContextManager[None]:
+    """Within this, rows are part of a larger source, and messages number them as it does."""
+    return _numbering(lambda row: f"{first + row}" + (f" of {file}" if file else ""))
+
+
+def numbered_by(rows: Array) -> AbstractContextManager[None]:
+    """Within this, each position stands for one of `rows`, and messages name that."""
+    outer = _row_name.get()
+    return _numbering(lambda position: outer(int(rows[position])))
 
 
 def number(row: SupportsIndex) -> str:
     """A row's number, to follow "Row" in a message."""
-    first, file = _origin.get()
-    return f"{first + row.__index__()}{file}"
+    return _row_name.get()(row.__index__())
 
 
 def listing(names: Iterable[object], most: int = 30) -> str:

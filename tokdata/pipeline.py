@@ -1,8 +1,11 @@
 """The one pipeline behind every door: tokenize, truncate, template, pad."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from tokdata.admit import check_ids, check_size, check_tokenizer
@@ -10,13 +13,15 @@ from tokdata.config.library import Library
 from tokdata.config.locate import Config, load_config
 from tokdata.config.rules import Rules, check_rules
 from tokdata.config.settings import settle
-from tokdata.config.template import read_template, read_trims
+from tokdata.config.template import Template, Trim, read_template, read_trims
 from tokdata.layout.pad import Padder, ReadyPadder
 from tokdata.layout.truncate import Truncator
 from tokdata.loss import LossWatch, named
-from tokdata.ragged import Array, Examples, Ready, Tokens
+from tokdata.notices import numbered_by
+from tokdata.ragged import Array, Examples, Ready, Texts, Tokens
 from tokdata.source.encoded import IDS
-from tokdata.source.select import Columns, Selection, select
+from tokdata.source.select import Columns, Inputs, holds_ids, ready_inputs, select, text_inputs
+from tokdata.source.selection import Selection
 from tokdata.source.table import Table
 from tokdata.tokenize.bulk import PLAIN, Store
 from tokdata.tokenize.engine import Engine
@@ -31,13 +36,22 @@ class _Layout(NamedTuple):
 
 
 class Pipeline:
+    """A task's pipeline overrides some of the steps."""
+
+    task: Any = None
+    may_leave_rows_out = False
+    """Whether it takes encoding to know which rows can be used."""
+
     def __init__(self, config: Config, engine: Engine, rules: Rules) -> None:
         self.config, self.engine, self.rules = config, engine, rules
         self.settings = settings = settle(config, rules)
         self._trims = read_trims(config.library, settings.add_special_tokens) if settings.offsets else None
-        self._loss = LossWatch(config, engine, settings)
+        self.loss = LossWatch(config, engine, settings)
         self._pad_ready = ReadyPadder(settings)
         self._layouts: dict[bool, _Layout] = {}
+        self.plain = self
+        """Without its task."""
+        self.prompting: dict[bool, Pipeline] = {}
         self.layout(pair=False)
         # Settled now, so that forked workers inherit the fast path and do not each build it every epoch.
         self.keeps_ids = not settings.offsets and engine.is_worth_keeping
@@ -59,67 +73,117 @@ class Pipeline:
             engine = Engine(config.library)
         return Pipeline(config, engine, self.rules | changes)
 
+    def template(self, *, pair: bool) -> Template:
+        return read_template(self.config.library, pair=pair, add_special_tokens=self.settings.add_special_tokens)
+
     def layout(self, *, pair: bool) -> _Layout:
         """Built on first use: a config whose pair rules are at fault still serves single texts."""
         if pair not in self._layouts:
-            settings = self.settings
-            template = read_template(self.config.library, pair=pair, add_special_tokens=settings.add_special_tokens)
+            settings, template = self.settings, self.template(pair=pair)
             truncator = Truncator(settings.truncation, template) if settings.truncation else None
             self._layouts[pair] = _Layout(truncator, Padder(settings, template))
         return self._layouts[pair]
 
-    def select(self, table: Table, selection: Selection, *, text_only: bool = False) -> Columns:
-        columns = select(table, selection, self.settings.on_missing, text_only=text_only)
-        if columns.ready:
+    def is_pair(self, columns: Columns) -> bool:
+        return columns.second is not None
+
+    def check_selection(self, selection: Selection) -> Selection:
+        if selection.classes is not None and selection.labels is None:
+            raise ValueError("classes= numbers a column of labels. Name that column with labels=.")
+        return selection
+
+    def select(self, table: Table, selection: Selection, *, text_only: bool = False, validate: bool = True) -> Columns:
+        if text_only or not holds_ids(table, selection):
+            inputs = self._read_text(table, selection, validate)
+        else:
+            inputs = self._read_ready(table, selection)
+        columns = select(table, inputs, self.settings.on_missing)
+        if columns.ready and validate:
             check_tokenizer(table.tokenizers, self.config)
             check_ids(columns.ready[IDS], self.config.library, self.settings)
         for texts in filter(None, (columns.first, columns.second)):
             check_size(texts, self.settings)
+        if table.is_mapped:
+            return replace(columns, select_again=partial(self.select, table, selection, validate=False))
         return columns
+
+    def _read_text(self, table: Table, selection: Selection, validate: bool) -> Inputs:
+        return text_inputs(table, selection, validate)
+
+    def _read_ready(self, table: Table, selection: Selection) -> Inputs:
+        return ready_inputs(table, selection)
 
     def encode(self, columns: Columns, rows: Array) -> Examples | Ready:
         if columns.ready:
-            return Ready({name: plane.take(rows) for name, plane in columns.ready.items()}, rows)
+            return self._from_ready(Ready({name: plane.take(rows) for name, plane in columns.ready.items()}, rows))
+        return self._encode_text(columns, rows)
+
+    def _from_ready(self, ready: Ready) -> Ready:
+        return ready
+
+    def _encode_text(self, columns: Columns, rows: Array) -> Examples | Ready:
         return self.fit(columns, self.tokenize(columns, rows))
+
+    def keep(self, *, pair: bool) -> Keep | None:
+        """How much of a row has to be read."""
+        truncate = self.layout(pair=pair).truncate
+        if truncate and not truncate.rule.windows and not self.settings.refuse_unknown:
+            return Keep(truncate.budget, truncate.rule.from_left)
+        return None
 
     def tokenize(self, columns: Columns, rows: Array, store: Store = PLAIN) -> Examples:
         """Some rows' tokens: all of them, or more than truncation can keep."""
-        truncate = self.layout(pair=columns.second is not None).truncate
-        keep = None
-        if truncate and not truncate.rule.windows and not self.settings.refuse_unknown:
-            keep = Keep(truncate.budget, truncate.rule.from_left)
+        keep = self.keep(pair=columns.second is not None)
         examples = self._tokenize(columns, rows, keep, store)
-        if truncate and keep and truncate.needs_full_lengths(examples):
-            sizes = [longest_span(texts.take(rows).bounds) for texts in (columns.first, columns.second) if texts]
+        if keep and columns.second and (cut := self.layout(pair=True).truncate) and cut.needs_full_lengths(examples):
+            sizes = [longest_span(texts.take(rows).bounds) for texts in (columns.first, columns.second)]
             if max(sizes) > keep.long_row:
                 return self._tokenize(columns, rows, None, store)
         return examples
 
     def _tokenize(self, columns: Columns, rows: Array, keep: Keep | None, store: Store) -> Examples:
-        texts = columns.first
-        try:
-            first, second = self.engine.tokenize(texts.take(rows), self._trims, keep, store), None
-            if columns.second is not None:
-                texts = columns.second
-                store = store._replace(most_ids=max(store.most_ids - len(first.ids), 0))
-                second = self.engine.tokenize(texts.take(rows), self._trims, keep, store)
-        except RowError as error:
-            row = rows[error.position]
-            raise ValueError(f"{named(texts, row)} cannot be tokenized with this config: {error.cause}") from None
+        first, second = self.tokens_of(columns.first.take(rows), rows, keep, store, self._trims), None
+        if columns.second is not None:
+            second = self.tokens_of(columns.second.take(rows), rows, keep, store.after(first), self._trims)
         return Examples(first, second, rows)
 
-    def fit(self, columns: Columns, whole: Examples) -> Examples:
-        """Truncate, and speak up about anything that is lost."""
-        first, second, rows = whole
-        self._loss.check_tokens(columns.first, first, rows)
-        if second and columns.second:
-            self._loss.check_tokens(columns.second, second, rows)
-        truncate = self.layout(pair=second is not None).truncate
+    def tokens_of(
+        self, texts: Texts, rows: Array, keep: Keep | None = None, store: Store = PLAIN,
+        trims: tuple[Trim, ...] | None = None,
+    ) -> Tokens:  # fmt: skip
+        """`rows` are the numbers of the texts."""
+        try:
+            return self.engine.tokenize(texts, trims, keep, store)
+        except RowError as error:
+            with numbered_by(rows):
+                row = named(texts, error.position)
+            raise ValueError(f"{row} cannot be tokenized with this config: {error.cause}") from None
+
+    def placed(self, columns: Columns, row: int) -> Examples:
+        """One row's tokens with their offsets, and their word ids as labels."""
+        library, rows = self.config.library, np.array([row])
+        trims = read_trims(library, self.settings.add_special_tokens)
+
+        def place(texts: Texts) -> Tokens:
+            words = library.encode([texts.string(row)], offsets=True)[0].word_ids
+            return self.tokens_of(texts.take(rows), rows, trims=trims)._replace(labels=np.array(words, np.int32))
+
+        second = columns.second if self.is_pair(columns) else None
+        return Examples(place(columns.first), second and place(second), rows)
+
+    def fit(self, columns: Columns, whole: Examples) -> Examples | Ready:
+        """From whole rows' tokens to what their items hold."""
+        return self.truncate(columns, whole)
+
+    def truncate(self, columns: Columns, whole: Examples) -> Examples:
+        """Also speaks up about anything that is lost."""
+        self.loss.check(columns, whole)
+        truncate = self.layout(pair=whole.second is not None).truncate
         if truncate is None:
             return whole
         kept, first_cut = truncate(whole)
         if first_cut >= 0:
-            self._loss.report_cut(truncate.rule, columns.first, rows[first_cut])
+            self.loss.report_cut(truncate.rule, columns.first, whole.rows[first_cut])
         return kept
 
     def ready(self, examples: Examples | Ready) -> Ready:
@@ -137,6 +201,10 @@ class Pipeline:
             tensors, longest = self._pad_ready(examples)
         else:
             tensors, longest = self.layout(pair=examples.second is not None).pad(examples)
-        if self._loss.is_too_long(longest):
-            self._loss.report_too_long(tensors["attention_mask"].sum(1).numpy(), numbers)
+        if self.loss.is_too_long(longest):
+            self.loss.report_too_long(tensors["attention_mask"].sum(1).numpy(), numbers)
+        return tensors
+
+    def finish(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """What is done to a batch, and never to an item or a stored row."""
         return tensors

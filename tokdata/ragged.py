@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 OFFSETS = "offset_mapping"
+MARKS = ("start_positions", "end_positions")
+"""Planes with one entry a row: a position in it."""
 
 
 def bounds_of(lengths: Array) -> Array:
@@ -22,6 +24,13 @@ def bounds_of(lengths: Array) -> Array:
 def lengths_of(bounds: Array) -> Array:
     lengths: Array = bounds[:, 1] - bounds[:, 0]
     return lengths
+
+
+def positions_in(bounds: Array) -> Array:
+    """Every position within the bounds, row after row."""
+    lengths = lengths_of(bounds)
+    positions: Array = np.arange(lengths.sum()) + np.repeat(bounds[:, 0] - (lengths.cumsum() - lengths), lengths)
+    return positions
 
 
 def with_room(pool: Array, used: int, more: int) -> Array:
@@ -77,18 +86,28 @@ class Tokens(NamedTuple):
     """For each row, whether the model dropped characters. None where no row is affected."""
     offsets: Array | None = None
     """For each id, its (start, end) in code points: in general, then as the first of a window."""
+    labels: Array | None = None
+    """For each id, its label, which so follows it through every cut."""
 
     @classmethod
     def of(cls, rows: Sequence[Sequence[int]]) -> "Tokens":
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
         return cls(np.fromiter(chain.from_iterable(rows), np.int32, lengths.sum()), bounds_of(lengths))
 
+    @classmethod
+    def one_each(cls, values: Array) -> "Tokens":
+        return cls(values, np.arange(len(values))[:, None] + [0, 1])
+
     def take(self, rows: Array) -> "Tokens":
-        ids, bounds, vanished, offsets = self
-        return Tokens(ids, bounds.take(rows, 0), None if vanished is None else vanished.take(rows), offsets)
+        ids, bounds, vanished, offsets, labels = self
+        return Tokens(ids, bounds.take(rows, 0), None if vanished is None else vanished.take(rows), offsets, labels)
 
     def within(self, bounds: Array) -> "Tokens":
-        return Tokens(self.ids, bounds, None, self.offsets)
+        return Tokens(self.ids, bounds, None, self.offsets, self.labels)
+
+    def cut_to(self, lengths: Array, from_left: bool) -> "Tokens":
+        starts = self.bounds[:, 1] - lengths if from_left else self.bounds[:, 0]
+        return self.within(np.stack([starts, starts + lengths], axis=1))
 
 
 class Examples(NamedTuple):

@@ -15,6 +15,7 @@ from tokdata.tokenize.pieces import byte_count
 MAX_BYTES = 64 << 20
 """The cap on the ids that one dataset keeps."""
 _SAMPLE_SHARE, _BYTES_A_ROW = 128, 40
+_ROWS_AT_ONCE = 1024
 
 
 class Reader:
@@ -46,7 +47,7 @@ class KeepingReader(Reader):
         self._rows_read = self._ids_read = 0
         self._undecided = True
 
-    def read(self, items: Array) -> Examples:
+    def read(self, items: Array) -> Examples | Ready:
         if self._undecided and self._rows_read > len(self.rows) // _SAMPLE_SHARE:
             self._undecided = False
             self._keep_all()
@@ -71,23 +72,37 @@ class KeepingReader(Reader):
                 self._kept = pipeline.tokenize(self._columns, self.rows, Store(dtype, most_ids))
 
 
-class WindowReader:
-    """Counting windows takes every row's ids, so they are kept: a long row is not read once for each window."""
+class HeldReader:
+    """Holds every item's ids, since it took them all to count the items."""
 
-    def __init__(self, windows: Examples | Ready) -> None:
-        self._windows, self.rows = windows, windows.rows
+    def __init__(self, items: Examples | Ready) -> None:
+        self._items, self.rows = items, items.rows
 
-    def subset(self, items: Array) -> "WindowReader":
-        return WindowReader(self.read(items))
+    def subset(self, items: Array) -> "HeldReader":
+        return HeldReader(self.read(items))
 
     def read(self, items: Array) -> Examples | Ready:
-        return self._windows.take(items)
+        return self._items.take(items)
 
 
-def reader_of(pipeline: Pipeline, columns: Columns) -> Reader | WindowReader:
+def _checked_first(pipeline: Pipeline, columns: Columns) -> Reader | HeldReader:
+    """Finds the rows that cannot be used now, and not in the middle of a run."""
+    parts, usable, size = list[Ready](), [], 0
+    for start in range(0, len(columns.rows) + 1, _ROWS_AT_ONCE):
+        part = pipeline.ready(pipeline.encode(columns, columns.rows[start : start + _ROWS_AT_ONCE]))
+        usable.append(part.rows)
+        size += sum(plane.ids.nbytes for plane in part.planes.values())
+        parts = [*parts, part] if size <= MAX_BYTES and not pipeline.config.library.option("dropout") else []
+    rows = np.concatenate(usable)
+    return HeldReader(Ready.join(parts)._replace(rows=rows)) if parts else Reader(pipeline, columns, rows)
+
+
+def reader_of(pipeline: Pipeline, columns: Columns) -> Reader | HeldReader:
     if columns.ready:
         return Reader(pipeline, columns, columns.rows)
-    truncate = pipeline.layout(pair=columns.second is not None).truncate
+    truncate = pipeline.layout(pair=pipeline.is_pair(columns)).truncate
     if truncate and truncate.rule.windows:
-        return WindowReader(pipeline.encode(columns, columns.rows))
+        return HeldReader(pipeline.encode(columns, columns.rows))
+    if pipeline.may_leave_rows_out:
+        return _checked_first(pipeline, columns)
     return (KeepingReader if pipeline.keeps_ids else Reader)(pipeline, columns, columns.rows)

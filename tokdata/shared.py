@@ -5,6 +5,8 @@ from multiprocessing.context import get_spawning_popen
 from multiprocessing.heap import BufferWrapper
 from typing import Any
 
+MOST_WORKERS = 1024
+
 
 class SharedNumbers:
     """An ordinary pickle or copy gets numbers of its own."""

@@ -12,18 +12,18 @@ from torch.utils.data import IterableDataset, get_worker_info
 from tokdata.batch import SOURCE_FILE
 from tokdata.collator import Collator, DatasetCollator
 from tokdata.config.rules import Rules
-from tokdata.encoder import Encoder, TokenizerLike, encoder_of, pipeline_of
+from tokdata.encoder import Encoder, TokenizerLike, configured, encoder_of
 from tokdata.items import StreamItem, Unpadded
 from tokdata.notices import rows_from
 from tokdata.ranks import check_ranks
-from tokdata.shared import SharedNumbers
+from tokdata.shared import MOST_WORKERS, SharedNumbers
 from tokdata.source.fields import Kept
 from tokdata.source.files.find import find_files, names_files
 from tokdata.source.labels import LabelType
 from tokdata.source.parts import FileParts, IterableParts, Parts, Share, TableParts, deal, is_read_in_order
-from tokdata.source.select import Selection
+from tokdata.source.selection import Selection
+from tokdata.tasks.task import Task
 
-_MOST_WORKERS = 1024
 _PARTS_AT_ONCE = 8
 
 
@@ -54,6 +54,7 @@ class TokenizingStream(IterableDataset[StreamItem]):
         labels: Any = None,
         classes: Iterable[Any] | None = None,
         keep: str | Iterable[str] = (),
+        task: Task | None = None,
         shuffle: bool = False,
         seed: int = 0,
         buffer_bytes: int = 64 << 20,
@@ -65,9 +66,9 @@ class TokenizingStream(IterableDataset[StreamItem]):
         check_ranks(*self._ranks)
         self._shuffle, self._seed, self._buffer_bytes = shuffle, seed, buffer_bytes
         # Each worker counts its own passes: the parent never learns that one has begun.
-        self._epochs = SharedNumbers(_MOST_WORKERS)
-        self._pipeline = pipeline = pipeline_of(tokenizer, rules)
-        selection = Selection.of(text, pair, labels, classes, keep)
+        self._epochs = SharedNumbers(MOST_WORKERS)
+        pipeline, selection = configured(tokenizer, rules, task, Selection.of(text, pair, labels, classes, keep))
+        self._pipeline = pipeline
         found = find_files(source, pipeline.settings.max_row_bytes) if names_files(source) else []
         self._has_several_files = len(found) > 1
         kind = FileParts if found else IterableParts if is_read_in_order(source) else TableParts
@@ -102,8 +103,8 @@ class TokenizingStream(IterableDataset[StreamItem]):
         rank, world_size = check_ranks(*self._ranks)
         info = get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
-        epoch = self._epochs.values[worker % _MOST_WORKERS]
-        self._epochs.values[worker % _MOST_WORKERS] = epoch + 1
+        epoch = self._epochs.values[worker % MOST_WORKERS]
+        self._epochs.values[worker % MOST_WORKERS] = epoch + 1
 
         # No share depends on the epoch, so ranks that count differently still never overlap.
         parts = self._parts

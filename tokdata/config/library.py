@@ -18,6 +18,7 @@ class Encoding(Protocol):
     ids: list[int]
     tokens: list[str]
     offsets: list[tuple[int, int]]
+    word_ids: list[int]
 
 
 class AddedToken(NamedTuple):

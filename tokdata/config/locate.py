@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tokdata.config import library
 from tokdata.config.library import Library, LibraryError, Spec
-from tokdata.config.model import MODEL_FILES, Model, describe_model
+from tokdata.config.model import CHAT_FILE, MODEL_FILES, Model, describe_model
 from tokdata.notices import excerpt, listing, suggestion
 
 BUNDLED = {path.stem: path for path in sorted(Path(__file__).with_name("bundled").glob("*.json"))}
@@ -55,10 +55,8 @@ def load_config(tokenizer: object, split_special_tokens: bool | None) -> Config:
 def _from_transformers(tokenizer: Any, name: str, loaded: Library) -> Config:
     folder = _local_folder(tokenizer.name_or_path)
     files = _read_model_files(folder)
-    settings = {
-        key: getattr(tokenizer, key)
-        for key in ("pad_token", "eos_token", "model_max_length", "padding_side", "truncation_side")
-    }
+    keys = ("model_max_length", "padding_side", "truncation_side", "chat_template")
+    settings = {key: getattr(tokenizer, key) for key in keys} | tokenizer.special_tokens_map
     settings["tokenizer_class"] = type(tokenizer).__name__
     if "config.json" not in files:  # Many models share a class, so its list is only a second best.
         settings["model_input_names"] = tokenizer.model_input_names
@@ -110,7 +108,7 @@ def _download(name: str) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        path = Path(snapshot_download(name, allow_patterns=[_CONFIG_FILE, *MODEL_FILES])) / _CONFIG_FILE
+        path = Path(snapshot_download(name, allow_patterns=[_CONFIG_FILE, CHAT_FILE, *MODEL_FILES])) / _CONFIG_FILE
     except (OSError, ValueError) as error:
         raise FileNotFoundError(
             f"The tokenizer {name!r} is not a file, a folder or a bundled config ({listing(BUNDLED)}), and "
@@ -137,6 +135,8 @@ def _read_model_files(folder: Path | None) -> dict[str, Spec]:
             files[path.name] = dict(json.loads(path.read_bytes()))
         except (TypeError, ValueError) as error:
             raise ValueError(f"{path}, one of the model's files, is not a JSON object: {error}") from None
+    if folder and (folder / CHAT_FILE).is_file():
+        files[CHAT_FILE] = {"chat_template": _read(folder / CHAT_FILE)}
     return files
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from tokdata.config.library import Spec
 
 MODEL_FILES = ("config.json", "tokenizer_config.json", "special_tokens_map.json")
+CHAT_FILE = "chat_template.jinja"
 
 # These number their positions from just past the pad id.
 _ROBERTA_FAMILY = frozenset({
@@ -31,14 +32,19 @@ class Model(NamedTuple):
     eos_token: str | int | None = None
     padding_side: str | None = None
     truncation_side: str | None = None
+    chat_template: str | None = None
+    named_tokens: tuple[tuple[str, str], ...] = ()
+    """Such as ("bos_token", "<s>")."""
 
 
 def describe_model(files: dict[str, Spec]) -> Model:
     config, settings, special = (files.get(name, {}) for name in MODEL_FILES)
     if not config.keys() & {"model_type", "architectures", "type_vocab_size"}:
         config = {}  # Plenty of programs have a config.json of their own.
+    chat_template = _chat_template(files.get(CHAT_FILE) or settings)
     if not config and not settings and not special:
-        return Model()
+        return Model(chat_template=chat_template)
+    named = {role: _token(role, {}, settings, special) for role in sorted(settings | special) if _is_role(role)}
     first_position = _first_position(config, settings)
     return Model(
         takes_type_ids=_takes_type_ids(config, settings) if config or settings else None,
@@ -46,7 +52,20 @@ def describe_model(files: dict[str, Spec]) -> Model:
         first_position=first_position,
         pad_token=_token("pad_token", config, settings, special),
         eos_token=_token("eos_token", config, settings, special),
+        chat_template=chat_template,
+        named_tokens=tuple((role, token) for role, token in named.items() if isinstance(token, str)),
     )
+
+
+def _is_role(key: str) -> bool:
+    return key.endswith("_token") and not key.startswith("add_")
+
+
+def _chat_template(settings: Spec) -> str | None:
+    found = settings.get("chat_template")
+    if isinstance(found, list):
+        found = {entry["name"]: entry["template"] for entry in found}
+    return found.get("default") if isinstance(found, dict) else found
 
 
 def _takes_type_ids(config: Spec, settings: Spec) -> bool:

@@ -26,6 +26,9 @@ class Rules(TypedDict, total=False):
     pad_token: str | None
     eos_token: str | None
     """The end token, which also pads where there is no pad token."""
+    mask_token: str | None
+    chat_template: str | None
+    """Jinja text, in place of the model's own."""
     add_special_tokens: bool | None
     split_special_tokens: bool | None
     """Tokenize a special token typed in the text as ordinary characters."""

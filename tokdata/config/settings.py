@@ -2,16 +2,11 @@
 
 from dataclasses import dataclass
 
-from tokdata.config.library import Library
 from tokdata.config.locate import Config
 from tokdata.config.rules import Rules
+from tokdata.config.special import check_named_tokens, pad_id
 
 MAX_ROW_BYTES = 32 << 20
-_PAD_NAMES = ("<pad>", "[PAD]", "<PAD>", "[pad]", "<|pad|>", "<|padding|>", "<|finetune_right_pad_id|>")
-_END_NAMES = (
-    "</s>", "<|endoftext|>", "<|end_of_text|>", "<eos>", "[EOS]", "<EOS>", "[eos]", "<|eos|>",
-    "<｜end▁of▁sentence｜>", "[SEP]",
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -55,6 +50,7 @@ class Settings:
 
 
 def settle(config: Config, rules: Rules) -> Settings:
+    check_named_tokens(config.library, rules)
     padding = _padding(config, rules)
     return Settings(
         truncation=_truncation(config, rules),
@@ -112,37 +108,9 @@ def _padding(config: Config, rules: Rules) -> Padding:
         length=length,
         multiple=rules.get("pad_to_multiple_of") or saved_multiple or 1,
         on_left=(rules.get("padding_side") or config.model.padding_side or saved.get("direction")) == "left",
-        id=_pad_id(config, rules),
+        id=pad_id(config, rules),
         type_id=saved.get("pad_type_id", 0),
     )
-
-
-def _pad_id(config: Config, rules: Rules) -> int:
-    library, model = config.library, config.model
-    for role, token in [("pad_token", rules.get("pad_token")), ("eos_token", rules.get("eos_token"))]:
-        if token is not None and library.id_of(token) is None:
-            raise ValueError(f"{role}={token!r} is not in the vocabulary, and tokdata never adds to it.")
-    if config.padding and "pad_token" not in rules:
-        pad_id: int = config.padding["pad_id"]
-        if library.token_of(pad_id) is None:
-            raise ValueError(f"The config's pad id, {pad_id}, is not in the vocabulary. Pass pad_token=.")
-        return pad_id
-    pads = [rules.get("pad_token"), model.pad_token, *_special_names(library, _PAD_NAMES)]
-    ends = [rules.get("eos_token"), model.eos_token, *_special_names(library, _END_NAMES)]
-    for candidate in pads + ends:
-        token_id = library.id_of(candidate) if isinstance(candidate, str) else candidate
-        if token_id is not None and library.token_of(token_id) is not None:
-            return token_id
-    raise ValueError(
-        f"{config.name} has neither a pad token nor an end token. Pass pad_token= with any token of its "
-        "vocabulary: pads are masked by position, so the choice does not affect the model."
-    )
-
-
-def _special_names(library: Library, names: tuple[str, ...]) -> list[str]:
-    """Conventional names, those of special tokens first: a vocabulary may hold "</s>" as plain text."""
-    special = {token.content for token in library.added_tokens if token.special}
-    return sorted(names, key=lambda name: name not in special)
 
 
 def _type_ids(config: Config, rules: Rules) -> tuple[bool, bool]:

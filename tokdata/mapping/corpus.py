@@ -86,7 +86,7 @@ def _job(files: Sequence[File], mapper: Mapper, staging: Path) -> Job:
     with rows_from(0, head.file.path):
         columns = mapper.select(head)
     mapper.selection = columns.selection
-    schema = Job.table(head, columns, mapper.encode(columns, columns.rows[:0])).schema
+    schema = Job.table(head, columns, mapper.stored(columns, pipeline.encode(columns, columns.rows[:0]))).schema
     if columns.fields.labels is not None:
         mapper.label_type(columns.fields.labels)
     if columns.classes is not None:

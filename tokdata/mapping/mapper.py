@@ -7,15 +7,17 @@ import numpy as np
 import pyarrow as pa
 
 from tokdata.config.locate import Config
-from tokdata.config.rules import Rules
+from tokdata.config.rules import check_rules
 from tokdata.mapping.containers import container_of
 from tokdata.notices import rows_from
 from tokdata.pipeline import Pipeline
-from tokdata.ragged import OFFSETS, Array, Tokens, lengths_of, unpacked
+from tokdata.ragged import MARKS, OFFSETS, Array, Examples, Ready, Tokens, lengths_of, unpacked
 from tokdata.source.encoded import IDS
 from tokdata.source.labels import LabelType
-from tokdata.source.select import Columns, Selection
+from tokdata.source.select import Columns
+from tokdata.source.selection import Selection
 from tokdata.source.table import Table
+from tokdata.tasks.task import Task, with_task
 from tokdata.tokenize.engine import Engine
 
 _MASKS = ("attention_mask", "special_tokens_mask")
@@ -26,7 +28,6 @@ class Encoded(NamedTuple):
     rows: Array
     """For each of its rows, the one that it was made from."""
     token_count: int
-    cut_count: int
 
 
 class Mapper:
@@ -39,8 +40,9 @@ class Mapper:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """`datasets` keys its cache by this pickle, so it holds all that decides the result, and no state."""
-        config, rules = self.pipeline.config._replace(name="the tokenizer"), sorted(self.pipeline.rules.items())
-        return _rebuild, (config, rules, self.selection, version("tokdata"))
+        plain = self.pipeline.plain
+        config, rules = plain.config._replace(name="the tokenizer"), sorted(plain.rules.items())
+        return _rebuild, (config, rules, self.pipeline.task, self.selection, version("tokdata"))
 
     def __call__(self, batch: Any) -> Any:
         container = container_of(batch, self.selection.text)
@@ -49,8 +51,8 @@ class Mapper:
             raise ValueError("Windows make several rows of one, so pass batched=True to map.")
         with rows_from(0, "its batch"):
             columns = self.select(container.table)
-            encoded = self.encode(columns, columns.rows)
-        is_row_for_row = np.array_equal(encoded.rows, np.arange(len(columns.first.bounds)))
+            encoded = self.stored(columns, self.pipeline.encode(columns, columns.rows))
+        is_row_for_row = np.array_equal(encoded.rows, np.arange(columns.size))
         if container.is_one_row and not is_row_for_row:
             raise ValueError("on_missing='skip' leaves rows out, so pass batched=True to map.")
         return container.filled(encoded.columns, None if is_row_for_row else encoded.rows)
@@ -58,20 +60,19 @@ class Mapper:
     def select(self, table: Table) -> Columns:
         return self.pipeline.select(table, self.selection, text_only=True)
 
-    def encode(self, columns: Columns, rows: Array) -> Encoded:
+    def stored(self, columns: Columns, examples: Examples | Ready) -> Encoded:
         pipeline = self.pipeline
-        whole = pipeline.tokenize(columns, rows)
-        ready = pipeline.ready(pipeline.fit(columns, whole))
+        ready = pipeline.ready(examples)
         arrays = {name: self._lists(name, plane) for name, plane in pipeline.flat(ready).items()}
         if columns.fields.labels is not None:
             labels = self.label_type(columns.fields.labels[ready.rows])
             is_matrix = labels.ndim == 2
             arrays["labels"] = _nested(labels) if is_matrix else pa.array(labels)
-        truncate = pipeline.layout(pair=columns.second is not None).truncate
-        token_count = int(lengths_of(ready.planes[IDS].bounds).sum())
-        return Encoded(arrays, ready.rows, token_count, truncate.count_cut(whole) if truncate else 0)
+        return Encoded(arrays, ready.rows, int(lengths_of(ready.planes[IDS].bounds).sum()))
 
     def _lists(self, name: str, plane: Tokens) -> pa.Array:
+        if name in MARKS:
+            return pa.array(plane.ids)
         values = _nested(unpacked(plane.ids)) if name == OFFSETS else pa.array(plane.ids)
         if name in _MASKS or name == "token_type_ids":
             values = values.cast(pa.int8())  # As `datasets` stores them.
@@ -85,5 +86,5 @@ def _nested(matrix: Array) -> pa.Array:
     return pa.ListArray.from_arrays(np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1], matrix.ravel())
 
 
-def _rebuild(config: Config, rules: list[tuple[str, Any]], selection: Selection, _version: str) -> Mapper:
-    return Mapper(Pipeline(config, Engine(config.library), Rules(dict(rules))), selection)  # type: ignore[misc]
+def _rebuild(config: Config, rules: list[tuple[str, Any]], task: Task | None, selection: Selection, _: str) -> Mapper:
+    return Mapper(with_task(Pipeline(config, Engine(config.library), check_rules(dict(rules))), task), selection)

@@ -107,7 +107,9 @@ class Job(NamedTuple):
     def _encode(self, chunk: Chunk, start: int) -> tuple[pa.Table, dict[str, int]]:
         columns = self.mapper.select(chunk)
         rows = columns.rows[np.searchsorted(columns.rows, start) :]
-        encoded = self.mapper.encode(columns, rows)
+        pipeline = self.mapper.pipeline
+        whole, truncate = pipeline.tokenize(columns, rows), pipeline.layout(pair=pipeline.is_pair(columns)).truncate
+        encoded = self.mapper.stored(columns, pipeline.fit(columns, whole))
         table = self.table(chunk, columns, encoded)
         try:
             # A cast alone would drop the keys that the first rows' objects did not have.
@@ -121,8 +123,8 @@ class Job(NamedTuple):
                 f"From row {chunk.first} of {chunk.file.path} on, a column has another type than in the first rows "
                 f"({error}). Give it one type throughout, or leave it out."
             ) from None
-        skipped = chunk.count - start - len(rows)
-        counts = {"rows": len(table), "tokens": encoded.token_count, "cut": encoded.cut_count, "skipped": skipped}
+        cut, skipped = truncate.count_cut(whole) if truncate else 0, chunk.count - start - len(rows)
+        counts = {"rows": len(table), "tokens": encoded.token_count, "cut": cut, "skipped": skipped}
         return table.cast(self.schema), counts
 
 

@@ -8,9 +8,10 @@ import pyarrow as pa
 import torch
 
 from tokdata.notices import number
-from tokdata.ragged import OFFSETS, Array, Tokens, bounds_of, lengths_of, packed
+from tokdata.ragged import MARKS, OFFSETS, Array, Tokens, bounds_of, lengths_of, packed
 from tokdata.source.buffers import flatten
-from tokdata.source.table import Column, Table, is_list_type
+from tokdata.source.labels import read_labels
+from tokdata.source.table import Column, Table, is_list_type, python_values
 
 IDS = "input_ids"
 PLANES = (IDS, "token_type_ids", "attention_mask", "special_tokens_mask", "position_ids", OFFSETS)
@@ -33,18 +34,25 @@ def has_token_labels(column: Column) -> bool:
     return labels.ndim == 1 and (labels.dtype.kind in "iu" or not labels.size)
 
 
-def read_planes(table: Table, names: list[str]) -> dict[str, Tokens]:
-    """Columns that are checked to hold integers, and one entry a token."""
+def read_planes(table: Table, names: list[str], *, free_labels: bool) -> dict[str, Tokens]:
+    """Columns that are checked to hold integers, and one entry a token unless they are `free_labels`."""
     planes = {name: _read_plane(table, name) for name in names}
     lengths = lengths_of(planes[IDS].bounds)
-    for name, plane in planes.items():
-        for row in np.flatnonzero(lengths_of(plane.bounds) != lengths)[:1]:
-            count = lengths_of(plane.bounds)[row]
+    for name in (name for name in planes if not (free_labels and name == "labels")):
+        for row in np.flatnonzero(lengths_of(planes[name].bounds) != lengths)[:1]:
+            count = lengths_of(planes[name].bounds)[row]
             remedy = " Make multi-hot labels floats. For a target sequence, pass task=Seq2Seq(...)." * (
                 name == "labels"
             )
             raise ValueError(f"Row {number(row)} has {lengths[row]} input_ids but {count} {name}.{remedy}")
-    return planes
+    return planes | {name: _read_marks(table, name) for name in MARKS if name in table.names}
+
+
+def _read_marks(table: Table, name: str) -> Tokens:
+    positions, missing, _ = read_labels(table, name, None, None)
+    if missing.any() or positions.dtype.kind != "i" or positions.ndim != 1:
+        raise ValueError(f"Row {number(missing.argmax())} needs one integer as its {name}.")
+    return Tokens.one_each(positions)
 
 
 def _read_plane(table: Table, name: str) -> Tokens:
@@ -54,7 +62,7 @@ def _read_plane(table: Table, name: str) -> Tokens:
         return tokens if table.order is None else tokens.take(table.order)
     column = table.values(name)
     dimensions, arrays = 2 if name == OFFSETS else 1, []
-    for row, value in enumerate(column if isinstance(column, list) else column.to_pylist()):
+    for row, value in enumerate(python_values(column)):
         if value is None:
             raise ValueError(f"Row {number(row)} has no {name}. Every row must have the same inputs.")
         arrays.append(array := _array(value, dimensions))

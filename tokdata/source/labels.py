@@ -81,6 +81,19 @@ def read_labels(table: Table, labels: Any, classes: Sequence[Any] | None, declar
     return _read_classes(as_typed if spelt else table.values(name), table.where(name), classes, declared)
 
 
+def read_tags(column: Column, where: str, classes: Sequence[Any] | None, declared: Sequence[str] | None) -> Labels:
+    """Classes for words, among which -100 is a wish and not a gap."""
+    array, classes = _as_arrow(column, where), declared if classes is None else classes
+    unscored = np.zeros(len(array), np.bool_)
+    if pa.types.is_signed_integer(array.type):
+        unscored = pc.equal(array, IGNORED).fill_null(False).to_numpy(zero_copy_only=False)
+    column = pa.chunked_array([pc.if_else(unscored, None, array) if unscored.any() else array])
+    tags = _read_numbers(column, where) if classes is None else _read_classes(column, where, classes, declared)
+    if len(array) and (tags.values.dtype.kind != "i" or tags.values.ndim != 1):
+        raise TypeError(f"The tags{where} are of type {array.type}. Tags are integers or class names.")
+    return tags._replace(missing=tags.missing & ~unscored)
+
+
 def _read_numbers(column: Column, where: str, *, in_matrix: bool = False) -> Labels:
     array = _as_arrow(column, where)
     kind = array.type

@@ -16,7 +16,8 @@ from tokdata.source.encoded import IDS
 from tokdata.source.files import limits
 from tokdata.source.files.file import File
 from tokdata.source.files.whole import first_chunk
-from tokdata.source.select import Columns, Selection
+from tokdata.source.select import Columns
+from tokdata.source.selection import Selection
 from tokdata.source.table import Table, is_a, open_table
 
 Select = Callable[[Table, Selection], Columns]
@@ -96,7 +97,8 @@ class TableParts(Parts):
         self._columns = self.head = columns = select(open_table(source), selection)
         self.selection = columns.selection
         texts = [columns.ready[IDS]] if columns.ready else filter(None, [columns.first, columns.second])
-        weights = sum((lengths_of(text.bounds)[columns.rows] for text in texts), np.full(len(columns.rows), 32))
+        sizes = [lengths_of(text.bounds)[columns.rows] for text in texts if len(text.bounds)]
+        weights = sum(sizes, np.full(len(columns.rows), 32 if sizes else limits.CHUNK_BYTES // _ROWS_AT_ONCE + 1))
         starts = np.flatnonzero(np.diff(weights.cumsum() // limits.CHUNK_BYTES)) + 1
         self._edges = [0, *starts.tolist(), len(columns.rows)]
         self.sizes = np.diff(self._edges).tolist()

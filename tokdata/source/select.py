@@ -1,67 +1,37 @@
 """Picks a table's text, label and kept columns, and the rows that are fit for use."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokdata.batch import SOURCE_FILE, SOURCE_ROW
-from tokdata.notices import excerpt, listing, number
+from tokdata.notices import listing, number
 from tokdata.ragged import Array, Texts, Tokens
 from tokdata.source.encoded import IDS, PLANES, has_token_labels, read_planes
 from tokdata.source.fields import Fields, Kept
 from tokdata.source.labels import label_names, read_labels
+from tokdata.source.selection import USUAL_LABELS, Selection
 from tokdata.source.table import PAIR, TEXT, Table
 from tokdata.source.texts import holds_text, read_texts
 
-_USUAL_LABELS = ("labels", "label")
-_NO_TEXTS = Texts.of([])
+NO_TEXTS = Texts.of([])
+Gap = tuple[Array | None, str, str]
+"""Which rows lack something, what they lack, and what on_missing="keep" would do."""
 
 
-@dataclass(frozen=True)
-class Selection:
-    """The options that say which columns to use."""
+class Inputs(NamedTuple):
+    """What the model's inputs are made from. `Columns` describes the fields."""
 
-    text: str | None = None
-    pair: str | None = None
-    labels: Any = None
-    classes: Sequence[Any] | None = None
-    keep: Sequence[str] = ()
-    declared: Sequence[str] | None = None
-    """The names behind integer labels, for rows that have left the source which declared them."""
-    as_typed: Sequence[str] = ()
-    """The kept columns that stay text, even in rows where every cell reads as a number."""
-
-    @classmethod
-    def of(
-        cls, text: str | None, pair: str | None, labels: Any, classes: Iterable[Any] | None, keep: str | Iterable[str]
-    ) -> "Selection":
-        keep = [keep] if isinstance(keep, str) else list(keep)
-        for taken in {SOURCE_ROW, SOURCE_FILE}.intersection(keep):
-            raise ValueError(f"keep= cannot name {taken!r}, which the extras use. Rename the column.")
-        if classes is not None:
-            if isinstance(classes, str | set | frozenset | dict) or not isinstance(classes, Iterable):
-                raise TypeError(f"classes must be a list, in the order of the ids; got {excerpt(classes)}.")
-            classes = classes.tolist() if hasattr(classes, "tolist") else list(classes)
-            if len(set(classes)) < len(classes):
-                twice = next(name for name in classes if classes.count(name) > 1)
-                raise ValueError(f"classes= lists {excerpt(twice)} twice.")
-            if labels is None:
-                raise ValueError("classes= numbers a column of labels. Name that column with labels=.")
-        return cls(text, pair, labels, classes, keep)
-
-    def check_by_name(self) -> None:
-        """For a source that comes in parts, which a list of labels could not follow."""
-        names = self.labels if isinstance(self.labels, list | tuple) else [self.labels]
-        if self.labels is not None and not all(isinstance(name, str) for name in names):
-            raise TypeError(f"Here labels= takes the name of a column, or a list of names; got {excerpt(self.labels)}.")
-
-    def wanted(self) -> list[Any]:
-        """The columns that it may read, once its text column is settled."""
-        labels = [self.labels] if isinstance(self.labels, str | int) else self.labels
-        names = [self.text, self.pair, *(labels if labels is not None else ()), *self.keep]
-        return names if self.text is not None else [*names, *PLANES, *_USUAL_LABELS]
+    selection: Selection
+    sizes: dict[str, int]
+    """The number of rows in each column, by where it is."""
+    gaps: Sequence[Gap] = ()
+    first: Texts = NO_TEXTS
+    second: Texts | None = None
+    ready: dict[str, Tokens] | None = None
+    target: Any = None
+    classes: list[Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -72,21 +42,20 @@ class Columns:
     second: Texts | None
     ready: dict[str, Tokens] | None
     """In place of texts, for a source that holds `input_ids`."""
+    target: Any
+    """Whatever else a task makes its labels from."""
     fields: Fields
     selection: Selection
     """What picks the same columns from other rows of this source."""
     classes: list[Any] | None
     rows: Array
     """The rows that are not skipped."""
-    recipe: tuple[Table, Selection, str] | None
-    """How to select them again, for columns that are mapped from files."""
+    size: int
+    select_again: Callable[[], "Columns"] | None = None
+    """What columns that are mapped from files pickle as."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (_select_again, self.recipe) if self.recipe else (Columns, tuple(vars(self).values()))
-
-
-def _select_again(table: Table, selection: Selection, on_missing: str) -> Columns:
-    return select(table, selection, on_missing, validate=False)
+        return (self.select_again, ()) if self.select_again else (Columns, tuple(vars(self).values()))
 
 
 def holds_ids(table: Table, selection: Selection) -> bool:
@@ -94,31 +63,51 @@ def holds_ids(table: Table, selection: Selection) -> bool:
     return IDS in table.names and (selection.text is None or not table.matches(selection.text))
 
 
-def select(
-    table: Table, selection: Selection, on_missing: str, *, text_only: bool = False, validate: bool = True
-) -> Columns:
-    recipe = (table, selection, on_missing) if table.is_mapped else None
-    gaps: list[tuple[Array | None, str, str]] = []
-    texts: list[Texts] = []
-    sizes, ready = {}, None
-    if not text_only and holds_ids(table, selection):
-        ready, selection = _ready_columns(table, selection)
-        sizes[table.where(IDS)] = len(ready[IDS].bounds)
-    names = label_names(table, selection.labels, selection.classes)
-    if ready is None:
-        text_names = _text_names(table, selection, names)
-        selection = selection if table.unnamed else replace(selection, text=text_names[0])
-        for name in text_names:
-            column, missing = read_texts(table, name, validate=validate)
-            texts.append(column)
-            gaps.append((missing, f"no text{table.where(name)}", "keep it as empty text"))
-            sizes[table.where(name) or " of texts"] = len(column.bounds)
+def text_inputs(table: Table, selection: Selection, validate: bool) -> Inputs:
+    names = _text_names(table, selection, label_names(table, selection.labels, selection.classes))
+    texts, gaps, sizes = list[Texts](), list[Gap](), {}
+    for name in names:
+        column, missing = read_texts(table, name, validate=validate)
+        texts.append(column)
+        gaps.append((missing, f"no text{table.where(name)}", "keep it as empty text"))
+        sizes[table.where(name) or " of texts"] = len(column.bounds)
+    if not table.unnamed and selection.text != names[0]:
+        selection = replace(selection, text=names[0])
+    return Inputs(selection, sizes, gaps, texts[0], texts[1] if len(texts) > 1 else None)
 
-    labels = classes = None
+
+def ready_inputs(table: Table, selection: Selection, *, free_labels: bool = False) -> Inputs:
+    names, labels = [name for name in PLANES if name in table.names], selection.labels
+    if labels is None:
+        usual = USUAL_LABELS[:1] if table.tokenizers else USUAL_LABELS  # In our shards, any other was only kept.
+        labels = next((name for name in usual if name in table.names), None)
+    if isinstance(labels, str) and labels == "labels" in table.names and has_token_labels(table.sample(labels)):
+        names, labels = [*names, labels], None
+    ready = read_planes(table, names, free_labels=free_labels)
+    sizes = {table.where(IDS): len(ready[IDS].bounds)}
+    return Inputs(replace(selection, text=None, pair=None, labels=labels), sizes, ready=ready)
+
+
+def common_size(sizes: dict[str, int]) -> int:
+    if len(set(sizes.values())) > 1:
+        counts = ", ".join(f"{count} rows{where}" for where, count in sizes.items())
+        raise ValueError(f"The columns differ in length: {counts}.")
+    return next(iter(sizes.values()))
+
+
+def select(table: Table, inputs: Inputs, on_missing: str) -> Columns:
+    """Adds the labels and the kept columns to the inputs."""
+    selection, sizes, gaps, classes = inputs.selection, dict(inputs.sizes), list(inputs.gaps), inputs.classes
+    labels = None
     if selection.labels is not None:
         labels, missing, classes = read_labels(table, selection.labels, selection.classes, selection.declared)
-        gaps.append(_label_gaps(missing))
+        gaps.append(label_gaps(missing))
         sizes[" of labels"] = len(labels)
+        names = label_names(table, selection.labels, selection.classes)
+        if not names:
+            selection = replace(selection, labels=None, classes=None)
+        elif declared := table.classes(names[0]):  # Other rows may declare the same names in another order.
+            selection = replace(selection, declared=declared, classes=classes)
     kept = {}
     for name in selection.keep:
         own = table.find(name, "keep")
@@ -127,36 +116,16 @@ def select(
             selection = replace(selection, as_typed=(*selection.as_typed, name))
         kept[name] = Kept(values, table.order)
         sizes[table.where(name)] = len(kept[name])
-
-    size = next(iter(sizes.values()))
-    if any(other != size for other in sizes.values()):
-        counts = ", ".join(f"{count} rows{where}" for where, count in sizes.items())
-        raise ValueError(f"The columns differ in length: {counts}.")
-    rows = _usable_rows(size, gaps, on_missing)
-    if not names:
-        selection = selection if labels is None else replace(selection, labels=None, classes=None)
-    elif declared := table.classes(names[0]):  # Other rows may declare the same names in another order.
-        selection = replace(selection, declared=declared, classes=classes)
-    first, second = texts[0] if texts else _NO_TEXTS, texts[1] if len(texts) > 1 else None
-    return Columns(first, second, ready, Fields(labels, kept), selection, classes, rows, recipe)
+    size = common_size(sizes)
+    rows, fields = usable_rows(size, gaps, on_missing), Fields(labels, kept)
+    return Columns(inputs.first, inputs.second, inputs.ready, inputs.target, fields, selection, classes, rows, size)
 
 
-def _ready_columns(table: Table, selection: Selection) -> tuple[dict[str, Tokens], Selection]:
-    """The columns with an entry for each token, and what is left to select."""
-    names, labels = [name for name in PLANES if name in table.names], selection.labels
-    if labels is None:
-        usual = _USUAL_LABELS[:1] if table.tokenizers else _USUAL_LABELS  # In our shards, any other was only kept.
-        labels = next((name for name in usual if name in table.names), None)
-    if isinstance(labels, str) and labels == "labels" in table.names and has_token_labels(table.sample(labels)):
-        names, labels = [*names, labels], None
-    return read_planes(table, names), replace(selection, text=None, pair=None, labels=labels)
-
-
-def _label_gaps(missing: Array) -> tuple[Array, str, str]:
+def label_gaps(missing: Array) -> Gap:
     return missing, "a missing label", "keep the gap (NaN, or -100 for a class)"
 
 
-def _usable_rows(size: int, gaps: Iterable[tuple[Array | None, str, str]], on_missing: str) -> Array:
+def usable_rows(size: int, gaps: Iterable[Gap], on_missing: str) -> Array:
     rows = np.arange(size)
     for missing, fault, keeping in gaps:
         if missing is None or on_missing == "keep":

@@ -31,6 +31,8 @@ class Table:
     """Each row's place in the `stored` columns, where that is not its own."""
     tokenizers: frozenset[str] = frozenset()
     """The fingerprints that came with the `input_ids` read so far."""
+    bare_rows: Column | None = None
+    """The rows of a source without columns, whole: one may be a list of words or of messages, and not a pair."""
     features: Mapping[str, Any] = MappingProxyType({})
     """As `datasets` declares them."""
 
@@ -168,23 +170,29 @@ def _unnamed(*columns: Column) -> Table:
 
 
 def table_of_rows(rows: Column) -> Table:
-    if not isinstance(rows, list):
-        return _unnamed(rows)
-    sample = next((row for row in rows if row is not None), None)
+    sample = next((row for row in rows if row is not None), None) if isinstance(rows, list) else None
     if isinstance(sample, Mapping):
         _check_rows(rows, lambda row: isinstance(row, Mapping), "a dict")
         names = dict.fromkeys(name for row in rows for name in row or ())
         return Table(names, lambda name: [row.get(name) if row else None for row in rows])
-    if isinstance(sample, tuple | list):
+
+    def side(name: str) -> Column:
         _check_rows(rows, lambda row: isinstance(row, tuple | list) and len(row) == 2, "a pair of texts")
-        return _unnamed(*([row and row[side] for row in rows] for side in (0, 1)))
-    return _unnamed(rows)
+        return [row and row[name == PAIR] for row in rows]
+
+    table = Table((TEXT, PAIR), side, unnamed=True) if isinstance(sample, tuple | list) else _unnamed(rows)
+    table.bare_rows = rows
+    return table
 
 
 def _check_rows(rows: Sequence[Any], fits: Callable[[Any], bool], kind: str) -> None:
     for place, row in enumerate(rows):
         if row is not None and not fits(row):
             raise TypeError(f"Row {number(place)} is {excerpt(row)}, where {kind} was expected. Rows must be alike.")
+
+
+def python_values(column: Column) -> list[Any]:
+    return column if isinstance(column, list) else list(column.to_pylist())
 
 
 def is_missing(value: object) -> bool:

@@ -23,6 +23,9 @@ class Store(NamedTuple):
     dtype: np.dtype[Any] = np.dtype(np.int32)
     most_ids: int = 2**62
 
+    def after(self, tokens: Tokens) -> "Store":
+        return self._replace(most_ids=max(self.most_ids - len(tokens.ids), 0))
+
 
 PLAIN = Store()
 Group = tuple[Array, Tokens]

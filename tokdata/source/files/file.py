@@ -99,6 +99,7 @@ class Chunk(Table):
     def __init__(self, file: File, rows: Rows, first: int) -> None:
         super().__init__(rows.table.names, rows.table.text, unnamed=rows.table.unnamed)
         self.file, self.first, self.count, self.progress = file, first, rows.length, rows.progress
+        self.bare_rows = rows.table.bare_rows
         self.default_text, self.tokenizers = file.default_text, frozenset(filter(None, [file.tokenizer]))
 
     def values(self, name: Any) -> Column:

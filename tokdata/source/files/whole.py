@@ -10,7 +10,7 @@ from tokdata.source.files import limits
 from tokdata.source.files.arrow_file import ArrowFile
 from tokdata.source.files.cache import cached_chunks
 from tokdata.source.files.file import Chunk, File, Rows
-from tokdata.source.table import Column, Table, decoded, is_string_type, open_table
+from tokdata.source.table import Column, Table, decoded, is_string_type, open_table, python_values
 
 
 def first_chunk(files: Sequence[File]) -> Chunk:
@@ -31,7 +31,7 @@ def _join(columns: Sequence[Column]) -> Column:
             return pa.concat_tables(tables, promote_options="permissive").column(0)
         except pa.ArrowException:
             pass  # As Python values, the one that does not fit is named with its row.
-    return [value for column in columns for value in (column if isinstance(column, list) else column.to_pylist())]
+    return [value for column in columns for value in python_values(column)]
 
 
 class FileTable(Table):

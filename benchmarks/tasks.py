@@ -1,0 +1,68 @@
+"""Each task from raw text to one pass of batches, beside the usual way: python -m benchmarks.tasks DATA"""
+
+import json
+import statistics
+import sys
+import warnings
+from pathlib import Path
+
+import datasets
+from transformers import AutoTokenizer
+
+from benchmarks import usual_tasks as usual
+from benchmarks.cells import HUB, corpus
+from benchmarks.doors import one_pass, report, timed
+from tokdata import AnswerSpans, CausalLM, Chat, Completion, Encoder, MaskedLM, Seq2Seq, TokenizingDataset, WordLabels
+
+
+def cells(folder):
+    def lines(name):
+        return [json.loads(line) for line in (folder / f"{name}.jsonl").read_text(encoding="utf-8").splitlines()]
+
+    english, maths, tagged = (
+        [{"text": text} for text in corpus("english", folder)[:20_000]], lines("gsm8k_test"), lines("ewt_dev"),
+    )  # fmt: skip
+    tags = sorted({tag for row in tagged for tag in row["upos"]})
+    tagged = [{"words": row["words"], "tags": list(map(tags.index, row["upos"]))} for row in tagged]
+    roles = {"user": "question", "assistant": "answer"}
+    chats = [{"messages": [{"role": role, "content": row[key]} for role, key in roles.items()]} for row in maths]
+    windows = {"task": AnswerSpans("answers"), "max_length": 384, "stride": 128}
+    return [
+        ("CausalLM", "gpt2", english, usual.causal, {"task": CausalLM(), "max_length": 512}),
+        ("MaskedLM", "bert", english, usual.masked, {"task": MaskedLM(), "max_length": 512}),
+        ("Completion", "smollm2", maths, usual.completion, {"task": Completion("answer", "\n")}),
+        ("Chat", "smollm2", chats, usual.chat, {"task": Chat()}),
+        ("Seq2Seq", "t5", maths, usual.seq2seq, {"task": Seq2Seq("answer")}),
+        ("WordLabels", "bert", tagged, usual.words, {"task": WordLabels("tags")}),
+        ("AnswerSpans, English", "bert", lines("xquad_en"), usual.answers, windows),
+        ("AnswerSpans, Chinese", "xlmr", lines("xquad_zh"), usual.answers, windows),
+    ]
+
+
+def ours(raw, name, options):
+    encoder = Encoder(HUB[name])  # With an empty piece table.
+    opening, dataset = timed(lambda: TokenizingDataset(raw, encoder, **options))
+    return opening + one_pass(dataset, dataset.collate, shuffle=True)
+
+
+def theirs(raw, encode, collate):
+    """The time to map, and the time for a pass at the better number of workers."""
+    mapping, mapped = timed(lambda: raw.map(encode, batched=True, remove_columns=raw.column_names))
+    return mapping, min(one_pass(mapped, collate, shuffle=True, num_workers=count) for count in (0, 2))
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    datasets.disable_progress_bars()
+    print("Thousands of rows a second: tokdata / transformers")
+    for label, name, rows, make, options in cells(Path(sys.argv[1])):
+        if sys.argv[2:] and label not in sys.argv[2:]:
+            continue
+        raw, tokenizer = datasets.Dataset.from_list(rows), AutoTokenizer.from_pretrained(HUB[name])
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        ours(raw, name, options)  # Loads the kernels.
+        own = statistics.median(ours(raw, name, options) for _ in range(3))
+        mapping, collating = min((theirs(raw, *make(tokenizer)) for _ in range(2)), key=sum)
+        report(f"{label}, {name}", len(rows), own, mapping + collating)
+        if label == "MaskedLM":
+            report("MaskedLM from raw text / the collator alone, on ready rows", len(rows), own, collating)

@@ -1,0 +1,75 @@
+"""The usual way to each task's batches: a function for `datasets.map`, and then a collator."""
+
+from transformers import (
+    DataCollatorForLanguageModeling,
+    DataCollatorForSeq2Seq,
+    DataCollatorForTokenClassification,
+    DataCollatorWithPadding,
+)  # fmt: skip
+
+
+def causal(tokenizer):
+    def encode(batch):
+        return tokenizer([text + tokenizer.eos_token for text in batch["text"]], truncation=True, max_length=512)
+
+    return encode, DataCollatorForLanguageModeling(tokenizer, mlm=False)
+
+
+def masked(tokenizer):
+    def encode(batch):
+        return tokenizer(batch["text"], truncation=True, max_length=512, return_special_tokens_mask=True)
+
+    return encode, DataCollatorForLanguageModeling(tokenizer)
+
+
+def completion(tokenizer):
+    def encode(batch):
+        prompts = tokenizer([question + "\n" for question in batch["question"]])["input_ids"]
+        answers = tokenizer([answer + tokenizer.eos_token for answer in batch["answer"]])["input_ids"]
+        pairs = list(zip(prompts, answers, strict=True))
+        return {"input_ids": [p + a for p, a in pairs], "labels": [[-100] * len(p) + a for p, a in pairs]}
+
+    return encode, DataCollatorForSeq2Seq(tokenizer)
+
+
+def chat(tokenizer):
+    """The prompt's length gives the mask, which is the fastest way, and right for one turn."""
+
+    def encode(batch):
+        render = tokenizer.apply_chat_template
+        rows = render(batch["messages"], return_dict=False)
+        prompts = render([row[:-1] for row in batch["messages"]], add_generation_prompt=True, return_dict=False)
+        labels = [[-100] * len(prompt) + row[len(prompt) :] for row, prompt in zip(rows, prompts, strict=True)]
+        return {"input_ids": rows, "labels": labels}
+
+    return encode, DataCollatorForSeq2Seq(tokenizer)
+
+
+def seq2seq(tokenizer):
+    return lambda batch: tokenizer(batch["question"], text_target=batch["answer"]), DataCollatorForSeq2Seq(tokenizer)
+
+
+def words(tokenizer):
+    def encode(batch):
+        rows, labels = tokenizer(batch["words"], is_split_into_words=True), []
+        for number, tags in enumerate(batch["tags"]):
+            ids = rows.word_ids(number)
+            pairs = zip(ids, [None, *ids], strict=False)
+            labels.append([-100 if word is None or word == last else tags[word] for word, last in pairs])
+        return {**rows, "labels": labels}
+
+    return encode, DataCollatorForTokenClassification(tokenizer)
+
+
+def answers(tokenizer):
+    def encode(batch):
+        rules = {"max_length": 384, "stride": 128, "truncation": "only_second", "return_overflowing_tokens": True}
+        rows, starts, ends = tokenizer(batch["question"], batch["context"], **rules), [], []
+        for window, source in enumerate(rows.pop("overflow_to_sample_mapping")):
+            start, text = (batch["answers"][source][key][0] for key in ("answer_start", "text"))
+            first, last = (rows.char_to_token(window, place, 1) for place in (start, start + len(text) - 1))
+            starts.append(0 if None in (first, last) else first)
+            ends.append(0 if None in (first, last) else last)
+        return {**rows, "start_positions": starts, "end_positions": ends}
+
+    return encode, DataCollatorWithPadding(tokenizer)

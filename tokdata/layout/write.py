@@ -1,0 +1,117 @@
+"""One kernel that lays texts and constants out in rows, as a matrix or back to back."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tokdata.config.settings import Padding
+from tokdata.config.template import SECOND
+from tokdata.jit import copy, inlined, kernel, prefetch, unsigned
+from tokdata.layout.truncate import NO_ROWS
+from tokdata.ragged import Array, Tokens, bounds_of
+
+VALUES, POSITIONS = -1, -2
+"""What a slot can write besides a constant: its text's own values, or each token's position."""
+_NO_PADDING = Padding(None, 1, False, 0, 0)
+
+
+@kernel
+def _longest(slots: Array, first: Array, second: Array, lengths: Array) -> int:
+    longest = 0
+    for row in range(len(first)):
+        length = 0
+        for slot in slots:
+            bounds = second if slot == SECOND else first
+            length += 1 if slot >= 0 else bounds[row, 1] - bounds[row, 0]
+        lengths[row] = length
+        longest = max(longest, length)
+    return longest
+
+
+@inlined
+def _fill(line: Array, at: int, count: int, value: int) -> None:
+    if value == 0 and count > 1:  # A constant zero compiles to memset, which is faster on long stretches.
+        for step in range(count):
+            line[unsigned(at + step)] = 0
+    else:
+        for step in range(count):
+            line[unsigned(at + step)] = value
+
+
+@kernel
+def _write(
+    slots: Array, planes: Array, first_ids: Array, first: Array, second_ids: Array, second: Array,
+    lengths: Array, width: int, on_left: bool, first_position: int, out: Array,
+) -> None:  # fmt: skip
+    """`planes[p]` holds what each slot writes to `out[p]`, and then that plane's pad. Rows lie back to back."""
+    # The ids come last, which gives rows that lie far apart in memory time to arrive.
+    for row in range(len(first)):
+        prefetch(first_ids, first[row, 0])
+        prefetch(first_ids, first[row, 1])
+    for plane in range(len(planes) - 1, -1, -1):
+        line, pad, at = out[plane], planes[plane, len(slots)], 0
+        for row in range(len(first)):
+            pads, pads_at = max(width - lengths[row], 0), at if on_left else at + lengths[row]
+            at = start = at + pads * on_left
+            for index in range(len(slots)):
+                slot, value = slots[index], planes[plane, index]
+                bounds = second if slot == SECOND else first
+                count = 1 if slot >= 0 else bounds[row, 1] - bounds[row, 0]
+                if value == VALUES and slot == SECOND:
+                    copy(second_ids, bounds[row, 0], count, line, at)
+                elif value == VALUES:
+                    copy(first_ids, bounds[row, 0], count, line, at)
+                elif value == POSITIONS:
+                    for step in range(count):
+                        line[unsigned(at + step)] = first_position + at - start + step
+                else:
+                    _fill(line, at, count, value)
+                at += count
+            _fill(line, pads_at, pads, pad)
+            at = max(at, pads_at + pads)
+
+
+class Writer:
+    """Each of `planes` lists what each slot writes, and then its pad."""
+
+    def __init__(
+        self, slots: Sequence[int], planes: Sequence[Sequence[int]], padding: Padding = _NO_PADDING, start: int = 0
+    ) -> None:
+        self._slots, self._planes = np.array(slots, np.int64), np.array(planes, np.int64)
+        self._padding, self._first_position = padding, start
+
+    def _lengths(self, first: Tokens, second: Tokens | None) -> tuple[Array, int]:
+        lengths = np.empty(len(first.bounds), np.int64)
+        return lengths, _longest(self._slots, first.bounds, second.bounds if second else NO_ROWS, lengths)
+
+    def _write(self, first: Tokens, second: Tokens | None, lengths: Array, width: int, out: Array) -> None:
+        second_ids, second_bounds = (second.ids, second.bounds) if second else (first.ids, NO_ROWS)
+        _write(
+            self._slots, self._planes, first.ids, first.bounds, second_ids, second_bounds,
+            lengths, width, self._padding.on_left, self._first_position, out,
+        )  # fmt: skip
+
+    def padded(self, first: Tokens, second: Tokens | None = None) -> tuple[Array, int]:
+        """A matrix for each plane, and the longest row's length."""
+        lengths, longest = self._lengths(first, second)
+        width = self._padding.width(longest)
+        out = np.empty((len(self._planes), len(lengths) * width), np.int64)
+        self._write(first, second, lengths, width, out)
+        return out.reshape(len(out), len(lengths), width), longest
+
+    def flat(
+        self, first: Tokens, second: Tokens | None = None, *, width: int = 0, dtype: DTypeLike = np.int32
+    ) -> list[Tokens]:
+        """Each plane with its rows back to back, and padded only up to `width`."""
+        lengths, _ = self._lengths(first, second)
+        sizes = np.maximum(lengths, width)
+        out = np.empty((len(self._planes), sizes.sum()), dtype)
+        self._write(first, second, lengths, width, out)
+        bounds = bounds_of(sizes)
+        return [Tokens(plane, bounds) for plane in out]
+
+
+def joined(slots: Sequence[int], first: Tokens, second: Tokens | None = None, *, dtype: DTypeLike = np.int32) -> Tokens:
+    """New rows, back to back, each made of the slots: FIRST, SECOND or a constant."""
+    return Writer(slots, [[*(max(slot, VALUES) for slot in slots), 0]]).flat(first, second, dtype=dtype)[0]

@@ -1,0 +1,1 @@
+"""What `labels` holds. Each task is a small public class, and the pipeline that carries it out."""

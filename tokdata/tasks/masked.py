@@ -1,0 +1,122 @@
+"""Masked language modelling. Masks are drawn as each batch is collated, from its ids alone."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import get_worker_info
+
+from tokdata.config.special import mask_id
+from tokdata.config.template import read_template
+from tokdata.jit import inlined, kernel, signed, unsigned
+from tokdata.layout.pad import IGNORED
+from tokdata.pipeline import Pipeline
+from tokdata.ragged import Array, Ready
+from tokdata.shared import MOST_WORKERS, SharedNumbers
+from tokdata.tasks.task import Task, TaskPipeline
+from tokdata.tasks.word_starts import EVERY_TOKEN, word_rule
+
+_SPECIAL = -1
+_DRAW_BITS = 24
+
+
+@dataclass(frozen=True)
+class MaskedLM(Task):
+    """Chooses tokens, or whole words, with `probability`. Of those, 80% are masked, 10% replaced and 10% left.
+
+    With no `seed`, masks follow `torch.manual_seed`.
+
+    >>> from tokdata import Collator
+    >>> Collator("bytelevel", task=MaskedLM(1.0))(["ab"])["labels"].tolist()
+    [[-100, 69, 70, -100]]
+    """
+
+    probability: float = 0.15
+    whole_word: bool = False
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 < self.probability <= 1:
+            raise ValueError(f"probability must be above 0 and at most 1; got {self.probability}.")
+
+    def pipeline(self, plain: Pipeline) -> TaskPipeline:
+        return _MaskedPipeline(plain, self)
+
+
+@inlined
+def _scrambled(state: Any) -> Any:
+    """SplitMix64's output function."""
+    state = (state ^ state >> unsigned(30)) * unsigned(0xBF58476D1CE4E5B9)
+    state = (state ^ state >> unsigned(27)) * unsigned(0x94D049BB133111EB)
+    return state ^ state >> unsigned(31)
+
+
+@kernel
+def _mask(
+    ids: Array, attention: Array, kinds: Array, starts: Array, ordinary: Array, mask: int, threshold: int, seed: int,
+    labels: Array,
+) -> None:  # fmt: skip
+    for row in range(len(ids)):
+        # The row's own ids go in, so that ranks with one seed do not mask the same places.
+        state = _scrambled(unsigned(seed)) + unsigned(row)
+        for at in range(ids.shape[1]):
+            if attention[row, at] and kinds[ids[row, at], 0] != _SPECIAL:
+                state = state * unsigned(0x100000001B3) + unsigned(ids[row, at])
+        state, before, chosen = _scrambled(state), _SPECIAL, False
+        for at in range(ids.shape[1]):
+            token, labels[row, at] = ids[row, at], IGNORED
+            if not attention[row, at] or kinds[token, 0] == _SPECIAL:
+                before = _SPECIAL
+                continue
+            state += unsigned(0x9E3779B97F4A7C15)
+            draw = _scrambled(state)
+            if before == _SPECIAL or starts[before, kinds[token, 0]]:
+                chosen = signed(draw >> unsigned(64 - _DRAW_BITS)) < threshold
+            before = signed(kinds[token, 1])
+            if chosen:
+                labels[row, at], tenth = token, signed(draw % unsigned(10))
+                if tenth < 8:
+                    ids[row, at] = mask
+                elif tenth == 8:
+                    ids[row, at] = ordinary[_scrambled(draw) % unsigned(len(ordinary))]
+
+
+class _MaskedPipeline(TaskPipeline):
+    takes_pairs = True
+    stored_labels = ()
+
+    def __init__(self, plain: Pipeline, task: MaskedLM) -> None:
+        super().__init__(plain, task)
+        library, self._seed = self.config.library, task.seed
+        self._batches = SharedNumbers(MOST_WORKERS)
+        vocabulary, mask = library.vocabulary(), mask_id(self.config, self.rules)
+        ids = np.fromiter(vocabulary.values(), np.int64, len(vocabulary))
+        kinds = np.full((library.largest_id + 1, 2), _SPECIAL, np.int8)
+        kinds[ids], starts = word_rule(library, list(vocabulary)) if task.whole_word else EVERY_TOKEN
+        special = [token.id for token in library.added_tokens if token.special]
+        special += [slot.id for slot in read_template(library, pair=False, add_special_tokens=True).slots]
+        special += [mask, self.settings.padding.id, _SPECIAL if library.unknown_id is None else library.unknown_id]
+        kinds[[token for token in special if token >= 0]] = _SPECIAL
+        ordinary = np.flatnonzero(kinds[:, 0] != _SPECIAL)
+        self._tables = kinds, starts, ordinary, mask, round(task.probability * 2**_DRAW_BITS)
+
+    def _from_ready(self, ready: Ready) -> Ready:
+        if "labels" in ready.planes:
+            raise ValueError("These rows have labels, so they may be masked already. MaskedLM takes rows without.")
+        return ready
+
+    def finish(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        ids = tensors["input_ids"].numpy()
+        labels = np.empty_like(ids)
+        _mask(ids, tensors["attention_mask"].numpy(), *self._tables, self._next_seed(), labels)
+        return tensors | {"labels": torch.from_numpy(labels)}
+
+    def _next_seed(self) -> int:
+        if self._seed is None:
+            return int(torch.randint(2**62, ()))
+        # Counted in shared memory, since a loader's workers are new in each epoch.
+        info = get_worker_info()
+        worker = (info.id + 1 if info else 0) % MOST_WORKERS
+        self._batches.values[worker] = count = self._batches.values[worker] + 1
+        return (self._seed * 0x9E3779B97F4A7C15 + (worker << 40) + count) % 2**63

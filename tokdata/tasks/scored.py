@@ -1,0 +1,32 @@
+"""A row with no label to learn from makes a batch's loss NaN if it is alone, and wastes a place if not."""
+
+import numpy as np
+
+from tokdata.jit import kernel
+from tokdata.layout.pad import IGNORED
+from tokdata.notices import number
+from tokdata.ragged import Array, Ready
+
+
+@kernel
+def _mark_scored(labels: Array, bounds: Array, scored: Array) -> None:
+    for row in range(len(bounds)):
+        at = bounds[row, 1] - 1
+        while at > bounds[row, 0] and labels[at] == IGNORED:
+            at -= 1
+        scored[row] = at > bounds[row, 0]  # Nothing comes before the first token to predict it.
+
+
+def scored_only(ready: Ready, rows: Array, on_missing: str) -> Ready:
+    """Less the windows that have nothing to score. One of `rows` that is then left with none is an error."""
+    labels, scored = ready.planes["labels"], np.empty(len(ready.rows), np.bool_)
+    _mark_scored(labels.ids, labels.bounds, scored)
+    if scored.all() or on_missing == "keep":
+        return ready
+    ready = ready.take(np.flatnonzero(scored))
+    for row in rows[~np.isin(rows, ready.rows)][: on_missing != "skip"]:
+        raise ValueError(
+            f"Row {number(row)} has no token left to score. Raise max_length if it was cut, or pass "
+            "on_missing='skip' to leave such rows out."
+        )
+    return ready

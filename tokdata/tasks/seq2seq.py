@@ -1,0 +1,80 @@
+"""A source text for the encoder, and a target text for the decoder."""
+
+from dataclasses import dataclass, replace
+
+from tokdata.config.rules import Rules, check_rules
+from tokdata.config.special import end_id
+from tokdata.config.template import Template
+from tokdata.layout.pad import ReadyPadder
+from tokdata.pipeline import Pipeline
+from tokdata.ragged import Array, Examples, Ready
+from tokdata.source.select import Columns, Inputs
+from tokdata.source.selection import Selection
+from tokdata.source.table import Table
+from tokdata.tasks.task import Task, TaskPipeline, ended
+from tokdata.tokenize.bulk import PLAIN, Store
+
+
+@dataclass(frozen=True)
+class Seq2Seq(Task):
+    """`column` is the target. It gets the template and an end token, and is cut only to its own `max_length`.
+
+    >>> from tokdata import Collator
+    >>> collate = Collator("wordlevel", text="x", task=Seq2Seq("y"))
+    >>> collate([{"x": "a", "y": "b b"}, {"x": "a", "y": "b"}])["labels"].tolist()
+    [[6, 6, 1], [6, 1, -100]]
+    """
+
+    column: str
+    max_length: int | None = None
+
+    def pipeline(self, plain: Pipeline) -> TaskPipeline:
+        return _Seq2SeqPipeline(plain, self)
+
+
+class _TargetPipeline(Pipeline):
+    def template(self, *, pair: bool) -> Template:
+        return ended(super().template(pair=pair), end_id(self.config, self.rules))
+
+
+class _Seq2SeqPipeline(TaskPipeline):
+    has_free_labels = True
+
+    def __init__(self, plain: Pipeline, task: Seq2Seq) -> None:
+        super().__init__(plain, task, {"return_token_type_ids": False})
+        settings, self._column = self.settings, task.column
+        is_limited, is_strict = task.max_length is not None, self.rules.get("truncation") == "error"
+        own: Rules = {
+            "max_length": task.max_length, "truncation": is_limited and ("error" if is_strict else "longest_first"),
+            "padding": "max_length" if is_limited and settings.padding.length else "longest",
+            # A decoder starts from its first position.
+            "padding_side": "right", "truncation_side": "right", "stride": 0,
+            "return_overflowing_tokens": False, "return_offsets_mapping": False, "add_special_tokens": True,
+        }  # fmt: skip
+        rules = {name: value for name, value in self.rules.items() if name != "max_length"}
+        self._target = _TargetPipeline(self.config, self.engine, check_rules(rules | own))
+        self._pad_ready = ReadyPadder(settings, self._target.settings)
+
+    def _read_text(self, table: Table, selection: Selection, validate: bool) -> Inputs:
+        return self._read_with_target(table, selection, self._column, validate)
+
+    def is_pair(self, columns: Columns) -> bool:
+        return False
+
+    def tokenize(self, columns: Columns, rows: Array, store: Store = PLAIN) -> Examples:
+        sources = super().tokenize(replace(columns, second=None), rows, store).first
+        return Examples(sources, self._target.tokenize(_targets(columns), rows, store.after(sources)).first, rows)
+
+    def fit(self, columns: Columns, whole: Examples) -> Ready:
+        assert whole.second is not None
+        ready = self.ready(self.truncate(columns, whole._replace(second=None)))
+        targets = self._target.truncate(_targets(columns), Examples(whole.second, None, whole.rows))
+        labels = self._target.ready(targets).planes["input_ids"]
+        if len(ready.rows) > len(whole.rows):  # Windows come only from rows in order.
+            labels = labels.take(whole.rows.searchsorted(ready.rows))
+        return ready._replace(planes=ready.planes | {"labels": labels})
+
+
+def _targets(columns: Columns) -> Columns:
+    assert columns.second is not None
+    return replace(columns, first=columns.second, second=None)
