@@ -1,5 +1,6 @@
 """The mapper, ready rows, the stream and `tokdata encode`, beside the usual ways: python -m benchmarks.doors DATA"""
 
+import json
 import shutil
 import statistics
 import subprocess
@@ -101,21 +102,27 @@ def streaming(folder, scratch):
 
 
 def encoding(folder, scratch, copies=20):
-    print(f"Thousands of rows a second, whole commands on {copies} copies of english.parquet: encode / datatrove")
-    (source := scratch / "source").mkdir()
-    for number in range(copies):
-        shutil.copy(folder / "english.parquet", source / f"{number}.parquet")
-    rows = copies * pyarrow.parquet.read_metadata(folder / "english.parquet").num_rows
+    print("Thousands of rows a second: the whole `tokdata encode` command / datatrove's tokenizing step alone")
+    rows = pyarrow.parquet.read_metadata(folder / "english.parquet").num_rows
+    # datatrove keeps nothing that grows, so two copies give its speed.
+    for count in (copies, 2):
+        (scratch / str(count)).mkdir()
+        for number in range(count):
+            shutil.copy(folder / "english.parquet", scratch / str(count) / f"{number}.parquet")
+    out = scratch / "out"
 
     def command(*words):
-        shutil.rmtree(scratch / "out", ignore_errors=True)
+        shutil.rmtree(out, ignore_errors=True)
         return timed(lambda: subprocess.run(list(map(str, words)), check=True, capture_output=True))[0]
 
+    def datatrove(path, tasks):
+        command(sys.executable, "-c", DATATROVE, path, scratch / "2", out, tasks)
+        return json.loads((out / "logs" / "stats.json").read_bytes())[1]["time_stats"]["total"] / tasks / 2
+
     for name in ("bert", "gpt2"):
-        path, out = config_path(name, folder), scratch / "out"
-        ours = statistics.median(command("tokdata", "encode", path, source / "*", "--out", out) for _ in range(3))
-        theirs = min(command(sys.executable, "-c", DATATROVE, path, source, out, tasks) for tasks in (1, 2))
-        report(name, rows, ours, theirs)
+        path, files = config_path(name, folder), scratch / str(copies) / "*"
+        ours = statistics.median(command("tokdata", "encode", path, files, "--out", out) for _ in range(3))
+        report(name, rows, ours / copies, min(datatrove(path, tasks) for tasks in (1, 2)))
 
 
 if __name__ == "__main__":

@@ -27,16 +27,25 @@ class Unpadded(NamedTuple):
 
     @classmethod
     def join(cls, parts: Sequence["Unpadded"]) -> "Unpadded":
-        """The parts' rows, in arrays that hold nothing else."""
-        pipeline = parts[0].pipeline
+        """Compact parts as one."""
         fields = Fields.join([(part.fields, part.examples.rows) for part in parts])
-        return cls(pipeline, fields, Ready.join([pipeline.ready(part.examples) for part in parts]))
+        return cls(parts[0].pipeline, fields, Ready.join([part.examples for part in parts]))  # type: ignore[misc]
+
+    def compact(self) -> "Unpadded":
+        """The same rows in their template, in arrays that hold nothing else."""
+        return Unpadded.join([self._replace(examples=self.pipeline.ready(self.examples))])
+
+    def narrowed(self) -> "Unpadded":
+        """Compact rows in as little memory as will hold them."""
+        assert isinstance(self.examples, Ready)
+        planes = {name: plane.narrowed() for name, plane in self.examples.planes.items()}
+        return self._replace(examples=self.examples._replace(planes=planes))
 
     def take(self, items: Array) -> "Unpadded":
         return Unpadded(self.pipeline, self.fields, self.examples.take(items))
 
     def byte_count(self) -> int:
-        """About what rows that `join` made take in memory."""
+        """About what compact rows take in memory."""
         assert isinstance(self.examples, Ready)
         planes = sum(plane.ids.nbytes for plane in self.examples.planes.values())
         return planes + _BYTES_A_ROW * len(self.examples.rows) + self.fields.kept_bytes()
@@ -150,4 +159,4 @@ def in_bulk(rows: Any, pipeline: Pipeline) -> Unpadded | None:
     if len(positions) == len(rows):
         return block.take(np.array(positions)) if block and block.pipeline is pipeline else None
     parts = [in_bulk(list(run), pipeline) for _, run in groupby(rows, lambda row: id(row.block))]
-    return Unpadded.join(list(filter(None, parts))) if all(parts) else None
+    return Unpadded.join([part.compact() for part in parts if part]) if all(parts) else None

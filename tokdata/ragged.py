@@ -105,6 +105,11 @@ class Tokens(NamedTuple):
     def within(self, bounds: Array) -> "Tokens":
         return Tokens(self.ids, bounds, None, self.offsets, self.labels)
 
+    def narrowed(self) -> "Tokens":
+        if self.ids.min(initial=0) < 0 or (largest := self.ids.max(initial=0)) >= 2**16:
+            return self
+        return self._replace(ids=self.ids.astype(np.int8 if largest < 2**7 else np.uint16))
+
     def cut_to(self, lengths: Array, from_left: bool) -> "Tokens":
         starts = self.bounds[:, 1] - lengths if from_left else self.bounds[:, 0]
         return self.within(np.stack([starts, starts + lengths], axis=1))

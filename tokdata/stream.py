@@ -57,7 +57,7 @@ class TokenizingStream(IterableDataset[StreamItem]):
         task: Task | None = None,
         shuffle: bool = False,
         seed: int = 0,
-        buffer_bytes: int = 64 << 20,
+        buffer_bytes: int = 32 << 20,
         rank: int | None = None,
         world_size: int | None = None,
         **rules: Unpack[Rules],
@@ -117,7 +117,7 @@ class TokenizingStream(IterableDataset[StreamItem]):
             # RandomState's streams are frozen, so a seed gives the same order under every numpy.
             rng = np.random.RandomState([self._seed % 2**32, epoch, rank, worker])
             readers = (self._blocks(shares[place]) for place in rng.permutation(len(shares)))
-            blocks = self._shuffled(_in_turn(readers), rng)
+            blocks = self._shuffled(map(Unpadded.narrowed, _in_turn(readers)), rng)
         else:
             blocks = chain.from_iterable(map(self._blocks, shares))
         return chain.from_iterable(map(_items, blocks))
@@ -129,7 +129,7 @@ class TokenizingStream(IterableDataset[StreamItem]):
             if not len(rows):
                 continue
             with rows_from(first, file and file.path):
-                block = Unpadded.join([Unpadded(pipeline, columns.fields, pipeline.encode(columns, rows))])
+                block = Unpadded(pipeline, columns.fields, pipeline.encode(columns, rows)).compact()
                 labels, kept, numbers = block.fields
                 labels = None if labels is None else self._label_type(labels)
             if file and self._has_several_files:

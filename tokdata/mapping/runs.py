@@ -141,9 +141,8 @@ class _Shard:
     def __init__(self, path: Path, schema: pa.Schema) -> None:
         self._path, self._open = path, path.with_suffix(".open")
         self._file = pa.OSFile(str(self._open), "wb")
-        flags = [f"{field.name}.list.element" for field in schema if field.type == pa.list_(pa.int8())]
         self.writer = pyarrow.parquet.ParquetWriter(
-            self._file, schema, compression="zstd", use_dictionary=flags, write_statistics=False
+            self._file, schema, compression="zstd", use_dictionary=["input_ids.list.element"], write_statistics=False
         )
 
     def __enter__(self) -> "_Shard":
