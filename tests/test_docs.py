@@ -11,7 +11,7 @@ import tokdata
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/rules.md", "docs/data.md", "docs/sources.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/rules.md", "docs/data.md", "docs/sources.md", "docs/tasks.md"])
 def test_pages(page):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
     assert examples
