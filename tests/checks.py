@@ -34,7 +34,7 @@ def batches(data, batch_size=7, **options):
     return list(DataLoader(data, batch_size=batch_size, collate_fn=data.collate, **options))
 
 
-def run(script, folder, *arguments, launcher=(sys.executable,), **environment):
+def run(script, folder, *arguments, launcher=(sys.executable,), fails=False, **environment):
     """Run a script in an interpreter of its own."""
     path = folder / "script.py"
     path.write_text(script)
@@ -42,5 +42,12 @@ def run(script, folder, *arguments, launcher=(sys.executable,), **environment):
         [*launcher, path, *arguments],
         capture_output=True, text=True, timeout=240, cwd=folder, env=os.environ | environment,
     )  # fmt: skip
-    assert result.returncode == 0, result.stderr
+    assert bool(result.returncode) == fails, result.stderr
     return result
+
+
+def torchrun(processes):
+    """A launcher for `run`, on loopback."""
+    options = [f"--nproc-per-node={processes}", "--local-addr=127.0.0.1", "--rdzv-backend=c10d"]
+    interface = "GLOO_SOCKET_IFNAME=" + ("lo" if sys.platform == "linux" else "lo0")
+    return ["env", interface, sys.executable, "-m", "torch.distributed.run", *options, "--rdzv-endpoint=127.0.0.1:0"]

@@ -122,6 +122,7 @@ def test_labels_follow_cuts_and_windows():
         (chat("a"), {}, "Row 1 has no assistant's turn"),
         (chat("a a a a", "b"), {"max_length": 4}, "Row 1 has no token left to score"),
         ([{"role": "user"}], {}, "Row 1 has the message"),
+        ([*chat("a"), {"role": "assistant", "content": "", "tool_calls": [{"name": "f"}]}], {}, "cannot be located"),
         ("a b", {}, "Row 1 is 'a b', not a list of messages"),
         (chat("a", "\ud800"), {}, "Row 1 cannot be read"),
         (None, {}, "Row 1 has no conversation"),
@@ -140,6 +141,32 @@ def test_faults_are_found_before_training(conversation, options, message):
 
 
 def test_rows_with_nothing_to_score_can_be_skipped():
-    rows = [chat("a"), chat("a", "b"), None, chat("a a a a", "b")]
+    rows = [chat("a"), chat("a", "b"), None, chat("a a a a", "b"), chat("a", None)]
     dataset = TokenizingDataset(rows, "wordlevel", task=Chat(), chat_template=PLAIN, max_length=4, on_missing="skip")
     assert dataset.rows.tolist() == [1]
+
+
+def test_tool_calls_come_through_every_source_unchanged(tmp_path):
+    tokenizer, _ = chat_tokenizer("chatml")
+    tokenizer.chat_template = tokenizer.chat_template.replace("m.content", "(m.content or m.tool_calls | tojson)")
+    calls = [[{"name": "f", "arguments": arguments}] for arguments in ({"city": "Paris"}, {"x": [1, 2]})]
+    rows = [{"messages": [*chat("Go"), {"role": "assistant", "content": "", "tool_calls": call}]} for call in calls]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    typed = datasets.Dataset.from_list(rows)
+    loaded = datasets.load_dataset("json", data_files=str(tmp_path / "a.jsonl"), split="train", cache_dir=tmp_path)
+    for source in (rows, tmp_path / "a.jsonl", typed, typed.to_pandas(), loaded):
+        (batch,) = batches(TokenizingDataset(source, tokenizer, task=Chat()))
+        assert list(map(json.loads, Encoder(tokenizer).decode(batch["labels"]))) == calls
+
+
+def test_what_a_template_writes_after_the_prompt_is_scored():
+    tokenizer, _ = chat_tokenizer("chatml")
+    reasoning = "('<think></think>' if loop.last and m.role == 'assistant' else '') + m.content"
+    tokenizer.chat_template = tokenizer.chat_template.replace("m.content", reasoning)
+    conversation = [message | {"weight": 1} for message in chat("a \n", "b", "c", "d")]
+    assert turns_of(tokenizer, [conversation]) == [["b<|im_end|>", "<think></think>d<|im_end|>"]]
+
+
+def test_prompts_take_tools():
+    encoder = Encoder("wordlevel", chat_template="{{ tools[0] }} " + PLAIN)
+    assert real(encoder.prompts([{"messages": chat("a"), "tools": ["ab"]}])) == [[7, 5, 1]]

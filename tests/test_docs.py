@@ -19,7 +19,8 @@ def test_pages(page):
         exec(example, {})
 
 
-MODULES = [tokdata.batch, tokdata.collator, tokdata.dataset, tokdata.encoder, tokdata.stream]
+MODULES = [tokdata.batch, tokdata.collator, tokdata.dataset, tokdata.encoder, tokdata.streaming.stream]
+MODULES += [tokdata.batching.sampler]
 MODULES += [
     getattr(tokdata.tasks, name) for name in ["answers", "causal", "chat", "completion", "masked", "seq2seq", "words"]
 ]

@@ -116,3 +116,9 @@ def test_a_missing_mask_token_and_a_bad_probability():
     assert 1 in Collator("smiles", task=MaskedLM(1.0, seed=0), mask_token="[UNK]")(["C" * 20])["input_ids"]
     with pytest.raises(ValueError, match="probability"):
         MaskedLM(15)
+
+
+def test_a_small_batch_always_has_something_to_score():
+    collate = Collator("bytelevel", task=MaskedLM(seed=0))
+    assert all(collate(["a"])["labels"][0, 1] == 69 for _ in range(50))
+    assert collate([""])["labels"].tolist() == [[-100, -100]]

@@ -174,3 +174,8 @@ def test_alignment_equals_the_library_for_pairs_and_windows():
     assert dataset.alignment(-1).row == len(pairs) - 1
     with pytest.raises(ValueError, match="no alignment"):
         TokenizingDataset(["a"], "wordlevel", task=CausalLM()).alignment(0)
+
+
+def test_the_default_stride_yields_to_a_long_question():
+    dataset = TokenizingDataset([("a " * 14, "b ab b")], "wordlevel", task=AnswerSpans(), max_length=16)
+    assert [item["input_ids"][14:].tolist() for item in dataset] == [[6, 7], [7, 6]]

@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import sys
 from itertools import pairwise
 
 import datasets
@@ -10,11 +9,11 @@ import pandas as pd
 import pytest
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from tests.checks import batches, expects_loss, lists, run
+from tests.checks import batches, expects_loss, lists
 from tests.shapes import library_tokenizer
 from tests.text import PROSE
 from tokdata import TokenizingDataset, TokenizingStream
-from tokdata.source.parts import Share, deal
+from tokdata.streaming.shares import Share, deal
 
 COUNT = 101
 ROWS = [{"text": "a b " * (number % 5), "y": number} for number in range(COUNT)]
@@ -160,40 +159,6 @@ def test_a_used_iterator_is_an_error_and_not_an_empty_epoch(workers):
 def test_bad_ranks(ranks):
     with pytest.raises(ValueError, match="rank < world_size"):
         TokenizingStream(ROWS, "wordlevel", **ranks)
-
-
-DISTRIBUTED = """
-import json, pathlib, pytest, torch.distributed as dist
-from accelerate import Accelerator, DataLoaderConfiguration
-from torch.utils.data import DataLoader
-from tokdata import TokenizingStream
-
-def loader(start, **ranks):
-    stream = TokenizingStream("*.jsonl", "wordlevel", labels="y", shuffle=True, **ranks)
-    return DataLoader(stream, batch_size=5, collate_fn=stream.collate, num_workers=2, multiprocessing_context=start)
-
-def seen(batches):
-    return [label for batch in batches for label in batch["labels"].tolist()]
-
-if __name__ == "__main__":
-    accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(dispatch_batches=False))
-    with pytest.raises(ValueError, match="(?s)Plain DDP.*Accelerate or Trainer"):
-        loader("fork")
-    plain = loader("spawn", rank=dist.get_rank(), world_size=2)
-    results = [seen(plain), seen(plain), seen(accelerator.prepare(loader("fork", rank=0, world_size=1)))]
-    pathlib.Path(f"rank{dist.get_rank()}").write_text(json.dumps(results))
-    dist.destroy_process_group()
-"""
-
-
-def test_a_real_process_group_under_both_recipes(tmp_path):
-    write_files(tmp_path, [0, 100])
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
-    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
-    run(DISTRIBUTED, tmp_path, launcher=torchrun, GLOO_SOCKET_IFNAME="lo" if sys.platform == "linux" else "lo0")
-    first, second = (json.loads((tmp_path / f"rank{rank}").read_text()) for rank in (0, 1))
-    assert [sorted(own + other) for own, other in zip(first, second, strict=True)] == [list(range(100))] * 3
-    assert first[0] != first[1]
 
 
 def test_files_that_order_their_classes_otherwise(tmp_path):

@@ -2,12 +2,13 @@
 
 from tokdata.alignment import Alignment
 from tokdata.batch import Batch
+from tokdata.batching.sampler import TokenBatchSampler
 from tokdata.collator import Collator
 from tokdata.config.rules import Rules
 from tokdata.dataset import TokenizingDataset
 from tokdata.encoder import Encoder
 from tokdata.notices import TokdataWarning
-from tokdata.stream import TokenizingStream
+from tokdata.streaming.stream import TokenizingStream
 from tokdata.tasks.answers import AnswerSpans
 from tokdata.tasks.causal import CausalLM
 from tokdata.tasks.chat import Chat
@@ -18,5 +19,5 @@ from tokdata.tasks.words import WordLabels
 
 __all__ = [
     "Alignment", "AnswerSpans", "Batch", "CausalLM", "Chat", "Collator", "Completion", "Encoder", "MaskedLM", "Rules",
-    "Seq2Seq", "TokdataWarning", "TokenizingDataset", "TokenizingStream", "WordLabels",
+    "Seq2Seq", "TokdataWarning", "TokenBatchSampler", "TokenizingDataset", "TokenizingStream", "WordLabels",
 ]  # fmt: skip

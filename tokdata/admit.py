@@ -41,6 +41,24 @@ def check_ids(ids: Tokens, library: Library, settings: Settings) -> None:
         )
 
 
+def check_not_packed(planes: dict[str, Tokens]) -> None:
+    positions = None if "attention_mask" in planes else planes.get("position_ids")
+    if positions and (row := _first_row_restarting(positions.ids, positions.bounds)) >= 0:
+        raise ValueError(
+            f"The positions of row {number(row)} restart, so it is a pack, and padding it would let its documents see "
+            "each other. Use the packed dataset's own collate."
+        )
+
+
+@kernel
+def _first_row_restarting(positions: Array, bounds: Array) -> int:
+    for row in range(len(bounds)):
+        for at in range(bounds[row, 0] + 1, bounds[row, 1] - 1):
+            if positions[at - 1] > positions[at] < positions[at + 1]:
+                return row
+    return -1
+
+
 @kernel
 def _first_row_outside(ids: Array, bounds: Array, largest: int) -> int:
     for row in range(len(bounds)):

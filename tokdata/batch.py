@@ -6,7 +6,11 @@ from typing import Any
 import torch
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
-SOURCE_ROW, SOURCE_FILE = "source_row", "source_file"
+SOURCE_ROW, SOURCE_FILE, FILLER = "source_row", "source_file", "filler"
+
+
+class Filler(int):
+    """The index of an item that is repeated only to give a rank a batch for its last step."""
 
 
 class Batch(dict[str, torch.Tensor]):
@@ -28,6 +32,11 @@ class Batch(dict[str, torch.Tensor]):
     ) -> None:
         super().__init__(inputs)
         self.extras: dict[str, Any] = {} if extras is None else extras
+
+    @property
+    def is_filler(self) -> bool:
+        """Whether it repeats rows only so that this rank keeps step with the others. Leave it out of metrics."""
+        return all(self.extras.get(FILLER) or [False])
 
     def _map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Batch":
         inputs = {name: change(value) if torch.is_tensor(value) else value for name, value in self.items()}
@@ -51,13 +60,19 @@ class Item(dict[str, torch.Tensor]):
     """One row's model inputs, with its source row and kept columns in `extras`."""
 
     extras: dict[str, Any]
+    is_pack = False
+
+
+def without_fillers(rows: Sequence[Any]) -> Sequence[Any]:
+    """Fillers are needed only where a batch would have no other row."""
+    return [row for row in rows if not getattr(row, "extras", {}).get(FILLER)] or rows
 
 
 def gather_extras(extras: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """The extras of a batch, from those of its rows."""
     names = dict.fromkeys(name for row in extras for name in row)
     columns: dict[str, Any] = {name: [row.get(name) for row in extras] for name in names}
-    if SOURCE_ROW in columns and None not in columns[SOURCE_ROW]:
+    if SOURCE_ROW in columns and all(isinstance(row, int) for row in columns[SOURCE_ROW]):
         columns[SOURCE_ROW] = torch.tensor(columns[SOURCE_ROW])
     return columns
 
@@ -68,6 +83,9 @@ def _stack(items: Sequence[Item], *, collate_fn_map: Any) -> Batch:
             "These rows differ in length, so torch's default collate cannot stack them. Pass "
             "collate_fn=dataset.collate to the DataLoader, or fix the width with padding='max_length'."
         )
+    items = without_fillers(items)
+    if getattr(items[0], "is_pack", False):
+        raise ValueError("Packs need their own collate function to keep documents apart: collate_fn=packed.collate.")
     inputs = collate([dict(item) for item in items], collate_fn_map=collate_fn_map)
     return Batch(inputs, gather_extras([getattr(item, "extras", {}) for item in items]))
 

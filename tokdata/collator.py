@@ -6,12 +6,12 @@ from typing import Any, Unpack
 
 import torch
 
-from tokdata.batch import Batch, Item, gather_extras
+from tokdata.batch import Batch, Item, gather_extras, without_fillers
 from tokdata.config.rules import Rules
 from tokdata.encoder import Encoder, TokenizerLike, configured, encoder_of
 from tokdata.items import StreamItem, Unpadded, in_bulk
 from tokdata.pipeline import Pipeline
-from tokdata.source.encoded import IDS, is_encoded
+from tokdata.source.encoded import IDS, PLANES, is_encoded
 from tokdata.source.labels import LabelType
 from tokdata.source.select import Columns, holds_ids
 from tokdata.source.selection import Selection
@@ -59,6 +59,7 @@ class Collator:
             return unpadded.batch()
         if isinstance(rows, str) or is_encoded(rows):
             raise TypeError("A collator takes a list of rows. Put a single row in a list.")
+        rows = without_fillers(rows) if isinstance(rows, list) else rows
         table = open_table(rows)
         if isinstance(rows, Sequence) and holds_ids(table, self._selection):
             return self._pad(rows, table)
@@ -102,7 +103,7 @@ class DatasetCollator(Collator):
 
     def _pad(self, rows: Sequence[Any], table: Table) -> Batch:
         batch = super()._pad(rows, table)
-        for name in batch.keys() - table.names - {"labels"} if _are_items(table) else ():
+        for name in batch.keys() & set(PLANES) - set(table.names) if _are_items(table) else ():
             del batch[name]
         return batch
 

@@ -1,20 +1,24 @@
 """The door for training loops."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, SupportsIndex, Unpack, overload
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, SupportsIndex, Unpack
 
 import numpy as np
-from torch.utils.data import Dataset
 
 from tokdata.alignment import Alignment, align
-from tokdata.batch import Item
-from tokdata.collator import Collator, DatasetCollator
+from tokdata.batching.lengths import measure
+from tokdata.batching.state import identity_of
+from tokdata.collator import DatasetCollator
 from tokdata.config.rules import Rules
-from tokdata.encoder import Encoder, TokenizerLike, configured, encoder_of
-from tokdata.items import Items, Unpadded
-from tokdata.notices import excerpt
-from tokdata.ragged import Array
+from tokdata.encoder import TokenizerLike, configured
+from tokdata.fingerprint import data_fingerprint
+from tokdata.indexed import Indexed
+from tokdata.items import Unpadded
+from tokdata.packing.dataset import PackedDataset
+from tokdata.packing.packer import Overflow, Packer
+from tokdata.ragged import Array, lengths_of
 from tokdata.reader import reader_of
 from tokdata.source.files.find import find_files, names_files
 from tokdata.source.files.whole import FileTable
@@ -23,7 +27,7 @@ from tokdata.source.table import open_table
 from tokdata.tasks.task import Task
 
 
-class TokenizingDataset(Dataset[Item]):
+class TokenizingDataset(Indexed):
     """A map-style dataset that tokenizes text as it is read.
 
     Args:
@@ -67,12 +71,7 @@ class TokenizingDataset(Dataset[Item]):
         self._columns = columns = pipeline.select(table, selection)
         self._reader = reader_of(pipeline, columns)
         self._aligned: list[Alignment] = []
-        self.collate: Collator = DatasetCollator(pipeline, columns.selection)
-        """The collate function to give to `DataLoader` or `Trainer`."""
-
-    @property
-    def encoder(self) -> Encoder:
-        return encoder_of(self._pipeline)
+        self.collate = DatasetCollator(pipeline, columns.selection)
 
     @property
     def classes(self) -> list[Any] | None:
@@ -89,35 +88,54 @@ class TokenizingDataset(Dataset[Item]):
     def __len__(self) -> int:
         return len(self._reader.rows)
 
-    @overload
-    def __getitem__(self, index: SupportsIndex) -> Item: ...
-    @overload
-    def __getitem__(self, index: slice | Sequence[int]) -> Items: ...
-    def __getitem__(self, index: Any) -> Item | Items:
-        """One item, or for a slice or a list of indices a list of items, which `collate` takes."""
-        items = np.arange(*index.indices(len(self))) if isinstance(index, slice) else np.asarray(index)
-        return self._read(items[None]).item(0) if items.ndim == 0 else Items(self._read(items))
+    def _unpadded(self, items: Array) -> Unpadded:
+        return Unpadded(self._pipeline, self._columns.fields, self._reader.read(items))
 
-    def __getitems__(self, indices: Sequence[int]) -> Items:
-        if type(self).__getitem__ is not TokenizingDataset.__getitem__:  # A subclass changes each item.
-            return Items(self[index] for index in indices)
-        return Items(self._read(np.asarray(indices)))
+    @cached_property
+    def lengths(self) -> Array:
+        """Each item's number of tokens, less any padding. The first use tokenizes every row."""
+        return measure(self._pipeline, self._columns, self._reader)
 
-    def __iter__(self) -> Iterator[Item]:
-        for start in range(0, len(self), 64):
-            yield from self.__getitems__(range(start, min(start + 64, len(self))))
+    @property
+    def widths(self) -> Array:
+        ready, padding = self._columns.ready, self._pipeline.settings.padding
+        lengths = lengths_of(ready["input_ids"].bounds)[self.rows].astype(np.int32) if ready else self.lengths
+        if not padding.length and padding.multiple == 1:
+            return lengths
+        widths: Array = np.maximum(lengths, padding.length or 0)
+        widths += -widths % padding.multiple
+        return widths
 
-    def _read(self, items: Array) -> Unpadded:
-        if items.dtype.kind != "i" or items.ndim != 1:
-            if items.ndim != 1 or (items.size and items.dtype.kind != "u"):
-                raise TypeError(f"Dataset indices must be integers or slices; got {excerpt(items.tolist())}.")
-            items = items.astype(np.int64)
-        try:
-            return Unpadded(self._pipeline, self._columns.fields, self._reader.read(items))
-        except IndexError:
-            for outside in items[(items >= len(self)) | (items < -len(self))][:1]:
-                raise IndexError(f"Index {outside} is out of range for a dataset of {len(self)} items.") from None
-            raise
+    @cached_property
+    def identity(self) -> dict[str, str]:
+        return identity_of(self._pipeline, data_fingerprint(self._columns, self.rows))
+
+    def pack(
+        self,
+        length: int,
+        overflow: Overflow = "split",
+        *,
+        return_flash_attn_kwargs: bool | None = None,
+        allow_cross_document_attention: bool = False,
+    ) -> PackedDataset:
+        """A dataset of rows of `length` tokens, each filled with whole documents by best fit.
+
+        Args:
+            overflow: What becomes of a document longer than that: "split", "truncate", "drop" or "error". A
+                completion or a chat is never split, which makes it an error.
+            return_flash_attn_kwargs: Whether batches hold cumulative lengths. By default they do if flash attention
+                is installed, since it needs them.
+            allow_cross_document_attention: Pack for a model that is not known to keep documents apart.
+
+        >>> from tokdata import CausalLM
+        >>> packed = TokenizingDataset(["a", "b"], "wordlevel", task=CausalLM()).pack(4)
+        >>> {name: values.tolist() for name, values in packed[0].items()}
+        {'input_ids': [5, 1, 6, 1], 'position_ids': [0, 1, 0, 1], 'labels': [-100, 1, -100, 1]}
+        """
+        pipeline, ready = self._pipeline, self._columns.ready
+        packer = Packer(pipeline, length, overflow, return_flash_attn_kwargs, allow_cross_document_attention)
+        packer.check_columns(self._columns, pipeline)
+        return PackedDataset(self, self.lengths, packer, are_plain=packer.is_plain and "labels" not in (ready or ()))
 
     def alignment(self, index: SupportsIndex) -> Alignment:
         """An item's source row, and for each of its tokens the word, the text and the characters that it came from.
@@ -151,6 +169,9 @@ class TokenizingDataset(Dataset[Item]):
     def _subset(self, items: Array) -> "TokenizingDataset":
         subset = copy.copy(self)
         subset._reader = self._reader.subset(items)
+        vars(subset).pop("identity", None)
+        if "lengths" in vars(self):
+            subset.lengths = self.lengths[items]
         return subset
 
     def __repr__(self) -> str:

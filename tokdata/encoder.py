@@ -43,13 +43,17 @@ class Encoder:
     def prompts(self, texts_or_chats: str | Sequence[Any]) -> Batch:
         """A batch for `generate()`: padded on the left, with no end token, and a chat with its generation prompt.
 
+        A chat is a list of messages, or a dict of `messages` and `tools`.
+
         >>> Encoder("bytelevel").prompts(["a", "ab"])["input_ids"].tolist()
         [[1, 0, 69], [0, 69, 70]]
         """
-        rows = [texts_or_chats] if isinstance(texts_or_chats, str) else as_column(texts_or_chats, "The prompts")
-        rows = python_values(rows)
-        rows = [rows] if rows and isinstance(rows[0], Mapping) else rows  # One conversation.
-        are_chats, known = any(isinstance(row, list | tuple | np.ndarray) for row in rows), self._pipeline.prompting
+        is_one = isinstance(texts_or_chats, str | Mapping)
+        rows = python_values([texts_or_chats] if is_one else as_column(texts_or_chats, "The prompts"))
+        if rows and isinstance(rows[0], Mapping) and rows[0].keys() & {"role", "from"}:
+            rows = [rows]  # One conversation.
+        are_chats = any(isinstance(row, list | tuple | np.ndarray | Mapping) for row in rows)
+        known = self._pipeline.prompting
         if are_chats not in known:
             known[are_chats] = Prompts(are_chats).pipeline(self._pipeline)
         return _batch(known[are_chats], table_of_rows(rows))

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.utils.data._utils.collate import default_collate_fn_map
 
-from tokdata.batch import SOURCE_ROW, Batch, Item
+from tokdata.batch import FILLER, SOURCE_ROW, Batch, Item
 from tokdata.pipeline import Pipeline
 from tokdata.ragged import Array, Examples, Ready
 from tokdata.source.fields import Fields
@@ -44,6 +44,10 @@ class Unpadded(NamedTuple):
     def take(self, items: Array) -> "Unpadded":
         return Unpadded(self.pipeline, self.fields, self.examples.take(items))
 
+    def as_fillers(self) -> "Unpadded":
+        compact = self.compact()
+        return compact._replace(fields=compact.fields._replace(fillers=np.ones(len(compact.examples.rows), np.bool_)))
+
     def byte_count(self) -> int:
         """About what compact rows take in memory."""
         assert isinstance(self.examples, Ready)
@@ -52,6 +56,9 @@ class Unpadded(NamedTuple):
 
     def batch(self, *, finished: bool = True) -> Batch:
         pipeline, fields, examples = self
+        fillers = None if fields.fillers is None else fields.fillers[examples.rows]
+        if fillers is not None and not fillers.all():  # They are needed only where a batch would have no other row.
+            examples, fillers = examples.take(np.flatnonzero(~fillers)), None
         rows, numbers = examples.rows, fields.numbers_of(examples.rows)
         inputs = pipeline.pad(examples, numbers)
         if finished:
@@ -59,7 +66,10 @@ class Unpadded(NamedTuple):
         if fields.labels is not None:
             inputs["labels"] = torch.from_numpy(fields.labels.take(rows, axis=0))
         extras: dict[str, Any] = {name: kept.take(rows) for name, kept in fields.kept.items()} if fields.kept else {}
-        extras[SOURCE_ROW] = torch.from_numpy(numbers)
+        if not pipeline.is_packed:  # A pack has a list of rows.
+            extras[SOURCE_ROW] = torch.from_numpy(numbers)
+        if fillers is not None:
+            extras[FILLER] = fillers.tolist()
         return Batch(inputs, extras)
 
     def item(self, position: int) -> Item:
@@ -67,7 +77,10 @@ class Unpadded(NamedTuple):
         batch = self.take(np.array([position])).batch(finished=False)
         item = Item({name: tensor[0] for name, tensor in batch.items()})
         item.extras = {name: values[0] for name, values in batch.extras.items()}
-        item.extras[SOURCE_ROW] = int(item.extras[SOURCE_ROW])
+        if self.pipeline.is_packed:
+            item.is_pack = True
+        else:
+            item.extras[SOURCE_ROW] = int(item.extras[SOURCE_ROW])
         return item
 
 
@@ -119,6 +132,10 @@ class StreamItem(MutableMapping[str, torch.Tensor]):
     def extras(self) -> dict[str, Any]:
         return self.made().extras
 
+    @property
+    def is_pack(self) -> bool:
+        return self.made().is_pack
+
     def __getitem__(self, name: str) -> torch.Tensor:
         return self.made()[name]
 
@@ -138,7 +155,7 @@ class StreamItem(MutableMapping[str, torch.Tensor]):
         return self.made() | other
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Item, (dict(self),), {"extras": self.extras}
+        return Item, (dict(self),), vars(self.made())
 
     def __repr__(self) -> str:
         return repr(self.made())

@@ -118,6 +118,14 @@ def copy(source: Array, start: int, count: int, target: Array, at: int) -> int:
 
 
 @inlined
+def scrambled(state: Any) -> Any:
+    """SplitMix64's output function: unsigned numbers that differ at all give unrelated ones."""
+    state = (state ^ state >> unsigned(30)) * unsigned(0xBF58476D1CE4E5B9)
+    state = (state ^ state >> unsigned(27)) * unsigned(0x94D049BB133111EB)
+    return state ^ state >> unsigned(31)
+
+
+@inlined
 def char_at(data: Array, at: int) -> tuple[int, int]:
     """The code point that starts at a position of valid UTF-8, and its size in bytes."""
     lead = signed(data[unsigned(at)])

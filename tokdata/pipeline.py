@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from tokdata.admit import check_ids, check_size, check_tokenizer
+from tokdata.admit import check_ids, check_not_packed, check_size, check_tokenizer
 from tokdata.config.library import Library
 from tokdata.config.locate import Config, load_config
 from tokdata.config.rules import Rules, check_rules
@@ -39,6 +39,7 @@ class Pipeline:
     """A task's pipeline overrides some of the steps."""
 
     task: Any = None
+    is_packed = False
     may_leave_rows_out = False
     """Whether it takes encoding to know which rows can be used."""
 
@@ -101,6 +102,8 @@ class Pipeline:
         if columns.ready and validate:
             check_tokenizer(table.tokenizers, self.config)
             check_ids(columns.ready[IDS], self.config.library, self.settings)
+            if not self.is_packed:
+                check_not_packed(columns.ready)
         for texts in filter(None, (columns.first, columns.second)):
             check_size(texts, self.settings)
         if table.is_mapped:
@@ -208,3 +211,10 @@ class Pipeline:
     def finish(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """What is done to a batch, and never to an item or a stored row."""
         return tensors
+
+    def random_state(self) -> list[int]:
+        """What `finish` goes by in this process."""
+        return []
+
+    def set_random_state(self, state: list[int]) -> None:
+        pass

@@ -14,7 +14,7 @@ from tokdata.tokenize.pieces import byte_count
 
 MAX_BYTES = 64 << 20
 """The cap on the ids that one dataset keeps."""
-_SAMPLE_SHARE, _BYTES_A_ROW = 128, 40
+SAMPLE_SHARE, _BYTES_A_ROW = 128, 40
 _ROWS_AT_ONCE = 1024
 
 
@@ -48,7 +48,7 @@ class KeepingReader(Reader):
         self._undecided = True
 
     def read(self, items: Array) -> Examples | Ready:
-        if self._undecided and self._rows_read > len(self.rows) // _SAMPLE_SHARE:
+        if self._undecided and self._rows_read > len(self.rows) // SAMPLE_SHARE:
             self._undecided = False
             self._keep_all()
         if self._kept:

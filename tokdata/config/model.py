@@ -32,6 +32,7 @@ class Model(NamedTuple):
     eos_token: str | int | None = None
     padding_side: str | None = None
     truncation_side: str | None = None
+    model_type: str | None = None
     chat_template: str | None = None
     named_tokens: tuple[tuple[str, str], ...] = ()
     """Such as ("bos_token", "<s>")."""
@@ -52,6 +53,7 @@ def describe_model(files: dict[str, Spec]) -> Model:
         first_position=first_position,
         pad_token=_token("pad_token", config, settings, special),
         eos_token=_token("eos_token", config, settings, special),
+        model_type=config.get("model_type"),
         chat_template=chat_template,
         named_tokens=tuple((role, token) for role, token in named.items() if isinstance(token, str)),
     )

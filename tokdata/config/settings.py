@@ -18,6 +18,8 @@ class Truncation:
     stride: int
     windows: bool
     set_by_file: bool
+    stride_yields: bool = False
+    """Whether short windows overlap by less than `stride`, and so never fail on it."""
 
 
 @dataclass(frozen=True)

@@ -109,9 +109,13 @@ class Truncator:
         windows = [self._slide(*text, source, number) for text, number in zip(texts, numbers, strict=False)]
         return Examples(windows[0], windows[1] if whole.second else None, whole.rows[source])
 
+    def _step(self, size: Array) -> Array:
+        step: Array = size - (np.minimum(self.rule.stride, size // 2) if self.rule.stride_yields else self.rule.stride)
+        return step
+
     def _window_count(self, full: Tokens, kept: Tokens, rows: Array) -> Array:
         size = lengths_of(kept.bounds)
-        rest, step = lengths_of(full.bounds) - size, size - self.rule.stride
+        rest, step = lengths_of(full.bounds) - size, self._step(size)
         for stuck in np.flatnonzero((rest > 0) & (step < 1))[:1]:
             raise ValueError(
                 f"Row {number(rows[stuck])} keeps {size[stuck]} tokens of one text, so its windows cannot overlap by "
@@ -121,7 +125,7 @@ class Truncator:
         return counts
 
     def _slide(self, full: Tokens, kept: Tokens, source: Array, number: Array) -> Tokens:
-        shift = number * (lengths_of(kept.bounds) - self.rule.stride)[source]
+        shift = number * self._step(lengths_of(kept.bounds))[source]
         moved = kept.bounds[source] + (-shift if self.rule.from_left else shift)[:, None]
         limits = full.bounds[source]
         return full.within(moved.clip(limits[:, :1], limits[:, 1:]))

@@ -44,6 +44,8 @@ class Fields(NamedTuple):
     kept: dict[str, Kept]
     numbers: Array | None = None
     """Each row's number in its source, where that is not its position."""
+    fillers: Array | None = None
+    """Which rows are fillers, if any is."""
 
     def numbers_of(self, rows: Array) -> Array:
         return rows.copy() if self.numbers is None else self.numbers.take(rows)
@@ -62,4 +64,7 @@ class Fields(NamedTuple):
             for name in parts[0][0].kept
         }
         numbers = np.concatenate([fields.numbers_of(rows) for fields, rows in parts])
-        return cls(np.concatenate(labels) if labels else None, kept, numbers)
+        fillers = None
+        if any(fields.fillers is not None for fields, _ in parts):
+            fillers = np.concatenate([np.zeros(len(r), bool) if f.fillers is None else f.fillers[r] for f, r in parts])
+        return cls(np.concatenate(labels) if labels else None, kept, numbers, fillers)

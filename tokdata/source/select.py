@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tokdata.notices import listing, number
-from tokdata.ragged import Array, Texts, Tokens
+from tokdata.ragged import Array, Texts, Tokens, lengths_of
 from tokdata.source.encoded import IDS, PLANES, has_token_labels, read_planes
 from tokdata.source.fields import Fields, Kept
 from tokdata.source.labels import label_names, read_labels
@@ -15,6 +15,7 @@ from tokdata.source.selection import USUAL_LABELS, Selection
 from tokdata.source.table import PAIR, TEXT, Table
 from tokdata.source.texts import holds_text, read_texts
 
+_BYTES_A_ROW, _BYTES_A_CONVERSATION = 32, 2048
 NO_TEXTS = Texts.of([])
 Gap = tuple[Array | None, str, str]
 """Which rows lack something, what they lack, and what on_missing="keep" would do."""
@@ -53,6 +54,17 @@ class Columns:
     size: int
     select_again: Callable[[], "Columns"] | None = None
     """What columns that are mapped from files pickle as."""
+
+    def weights(self, rows: Array) -> Array:
+        """About the bytes of text in each of some rows."""
+        texts = [self.ready[IDS]] if self.ready else filter(None, [self.first, self.second])
+        sizes = [lengths_of(text.bounds.take(rows, 0)) for text in texts if len(text.bounds)]
+        weights: Array = sum(sizes, np.full(len(rows), _BYTES_A_ROW if sizes else _BYTES_A_CONVERSATION))
+        return weights
+
+    def stretch_edges(self, rows: Array, size: int) -> Array:
+        """Where to split some rows into stretches of about `size` bytes."""
+        return np.flatnonzero(np.diff(self.weights(rows).cumsum() // size)) + 1
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (self.select_again, ()) if self.select_again else (Columns, tuple(vars(self).values()))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tokdata.batch import SOURCE_FILE, SOURCE_ROW
+from tokdata.batch import FILLER, SOURCE_FILE, SOURCE_ROW
 from tokdata.notices import excerpt
 from tokdata.ragged import MARKS
 from tokdata.source.encoded import PLANES
@@ -31,7 +31,7 @@ class Selection:
         cls, text: str | None, pair: str | None, labels: Any, classes: Iterable[Any] | None, keep: str | Iterable[str]
     ) -> "Selection":
         keep = [keep] if isinstance(keep, str) else list(keep)
-        for taken in {SOURCE_ROW, SOURCE_FILE}.intersection(keep):
+        for taken in {SOURCE_ROW, SOURCE_FILE, FILLER}.intersection(keep):
             raise ValueError(f"keep= cannot name {taken!r}, which the extras use. Rename the column.")
         if classes is not None:
             if isinstance(classes, str | set | frozenset | dict) or not isinstance(classes, Iterable):

@@ -21,10 +21,12 @@ from tokdata.source.lists import list_column, missing_in
 from tokdata.source.select import Columns, Inputs
 from tokdata.source.selection import Selection
 from tokdata.source.table import Table
-from tokdata.tasks.chat_template import ASSISTANT, ChatError, ChatTemplate, Message, Span, messages_of
+from tokdata.tasks.chat_template import ChatTemplate
+from tokdata.tasks.messages import ASSISTANT, ChatError, EmptyMessageError, Message, messages_of, tools_of
 from tokdata.tasks.scored import scored_only
 from tokdata.tasks.spans import token_spans
 from tokdata.tasks.task import DecoderPipeline, Task, TaskPipeline
+from tokdata.tasks.turns import Span, TurnFinder
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Chat(Task):
 class _Conversations(NamedTuple):
     messages: Kept
     tools: Kept | None
+    from_arrow: bool
 
 
 @contextmanager
@@ -72,6 +75,7 @@ class ChatPipeline(DecoderPipeline):
         if self.config.library.split_special_tokens:
             raise ValueError("A chat template's markers must stay whole, so it takes no split_special_tokens=True.")
         self._chat, self.keeps_ids = ChatTemplate(self.config, self.rules), False
+        self._find_turns = TurnFinder(self._chat)
 
     def template(self, *, pair: bool) -> Template:
         return Template((Slot(FIRST, 0),))  # The chat template writes every special token.
@@ -82,14 +86,24 @@ class ChatPipeline(DecoderPipeline):
         tools = Kept(table.values("tools")) if "tools" in table.names else None
         gaps = [(missing, f"no conversation{table.where(name)}", "keep it as an empty one")]
         selection = replace(selection, text=None if table.unnamed else name)
-        return Inputs(selection, {table.where(name): len(missing)}, gaps, target=_Conversations(Kept(column), tools))
+        target = _Conversations(Kept(column), tools, not isinstance(column, list))
+        return Inputs(selection, {table.where(name): len(missing)}, gaps, target=target)
 
     def _render(self, messages: list[Message], tools: Any) -> tuple[str, list[Span]]:
         if any(message["role"] == ASSISTANT for message in messages):
-            return self._chat.render_with_turns(messages, tools)
+            text = self._chat.render(messages, tools)
+            return text, self._find_turns(text, messages, tools)
         if self.settings.on_missing == "error":
             raise ChatError("has no assistant's turn to learn from. Pass on_missing='skip' to leave such rows out.")
         return self._chat.render(messages, tools) if messages else "", []
+
+    def _messages(self, conversation: Any, source: _Conversations) -> list[Message]:
+        try:
+            return messages_of(conversation, source.from_arrow)
+        except EmptyMessageError:
+            if self.settings.on_missing == "error":
+                raise
+            return []
 
     def _rendered(self, columns: Columns, rows: Array) -> tuple[Texts, Array, Array]:
         """The rows' texts, the assistant's turns as byte spans, and the position of the row that each is in."""
@@ -98,8 +112,7 @@ class ChatPipeline(DecoderPipeline):
         texts, spans, counts = [], list[Span](), []
         for row, conversation, own in zip(rows.tolist(), source.messages.take(rows), tools, strict=True):
             with _naming(row):
-                messages = messages_of([] if conversation is None else conversation)
-                text, turns = self._render(messages, json.loads(own or "null") if isinstance(own, str) else own)
+                text, turns = self._render(self._messages(conversation, source), tools_of(own, source.from_arrow))
                 texts.append(text.encode())
             spans += _in_bytes(text, turns)
             counts.append(len(turns))

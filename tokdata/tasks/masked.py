@@ -1,7 +1,6 @@
 """Masked language modelling. Masks are drawn as each batch is collated, from its ids alone."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +8,7 @@ from torch.utils.data import get_worker_info
 
 from tokdata.config.special import mask_id
 from tokdata.config.template import read_template
-from tokdata.jit import inlined, kernel, signed, unsigned
+from tokdata.jit import kernel, scrambled, signed, unsigned
 from tokdata.layout.pad import IGNORED
 from tokdata.pipeline import Pipeline
 from tokdata.ragged import Array, Ready
@@ -19,13 +18,14 @@ from tokdata.tasks.word_starts import EVERY_TOKEN, word_rule
 
 _SPECIAL = -1
 _DRAW_BITS = 24
+_MOST_ATTEMPTS = 1000
 
 
 @dataclass(frozen=True)
 class MaskedLM(Task):
     """Chooses tokens, or whole words, with `probability`. Of those, 80% are masked, 10% replaced and 10% left.
 
-    With no `seed`, masks follow `torch.manual_seed`.
+    With no `seed`, one is drawn from torch's generator when the dataset or collator is made.
 
     >>> from tokdata import Collator
     >>> Collator("bytelevel", task=MaskedLM(1.0))(["ab"])["labels"].tolist()
@@ -44,42 +44,37 @@ class MaskedLM(Task):
         return _MaskedPipeline(plain, self)
 
 
-@inlined
-def _scrambled(state: Any) -> Any:
-    """SplitMix64's output function."""
-    state = (state ^ state >> unsigned(30)) * unsigned(0xBF58476D1CE4E5B9)
-    state = (state ^ state >> unsigned(27)) * unsigned(0x94D049BB133111EB)
-    return state ^ state >> unsigned(31)
-
-
 @kernel
 def _mask(
     ids: Array, attention: Array, kinds: Array, starts: Array, ordinary: Array, mask: int, threshold: int, seed: int,
     labels: Array,
-) -> None:  # fmt: skip
+) -> bool:  # fmt: skip
+    """Returns False if there were tokens to choose from, and none was chosen."""
+    has_tokens = has_labels = False
     for row in range(len(ids)):
         # The row's own ids go in, so that ranks with one seed do not mask the same places.
-        state = _scrambled(unsigned(seed)) + unsigned(row)
+        state = scrambled(unsigned(seed)) + unsigned(row)
         for at in range(ids.shape[1]):
             if attention[row, at] and kinds[ids[row, at], 0] != _SPECIAL:
                 state = state * unsigned(0x100000001B3) + unsigned(ids[row, at])
-        state, before, chosen = _scrambled(state), _SPECIAL, False
+        state, before, chosen = scrambled(state), _SPECIAL, False
         for at in range(ids.shape[1]):
             token, labels[row, at] = ids[row, at], IGNORED
             if not attention[row, at] or kinds[token, 0] == _SPECIAL:
                 before = _SPECIAL
                 continue
             state += unsigned(0x9E3779B97F4A7C15)
-            draw = _scrambled(state)
+            draw = scrambled(state)
             if before == _SPECIAL or starts[before, kinds[token, 0]]:
                 chosen = signed(draw >> unsigned(64 - _DRAW_BITS)) < threshold
-            before = signed(kinds[token, 1])
+            before, has_tokens, has_labels = signed(kinds[token, 1]), True, has_labels or chosen
             if chosen:
                 labels[row, at], tenth = token, signed(draw % unsigned(10))
                 if tenth < 8:
                     ids[row, at] = mask
                 elif tenth == 8:
-                    ids[row, at] = ordinary[_scrambled(draw) % unsigned(len(ordinary))]
+                    ids[row, at] = ordinary[scrambled(draw) % unsigned(len(ordinary))]
+    return has_labels or not has_tokens
 
 
 class _MaskedPipeline(TaskPipeline):
@@ -88,8 +83,10 @@ class _MaskedPipeline(TaskPipeline):
 
     def __init__(self, plain: Pipeline, task: MaskedLM) -> None:
         super().__init__(plain, task)
-        library, self._seed = self.config.library, task.seed
-        self._batches = SharedNumbers(MOST_WORKERS)
+        library = self.config.library
+        # The seed, and each worker's count of batches. Shared, since a loader's workers are new in each epoch.
+        self._random = SharedNumbers(MOST_WORKERS + 2)
+        self._random.values[0] = int(torch.randint(2**62, ())) if task.seed is None else task.seed % 2**63
         vocabulary, mask = library.vocabulary(), mask_id(self.config, self.rules)
         ids = np.fromiter(vocabulary.values(), np.int64, len(vocabulary))
         kinds = np.full((library.largest_id + 1, 2), _SPECIAL, np.int8)
@@ -109,14 +106,24 @@ class _MaskedPipeline(TaskPipeline):
     def finish(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         ids = tensors["input_ids"].numpy()
         labels = np.empty_like(ids)
-        _mask(ids, tensors["attention_mask"].numpy(), *self._tables, self._next_seed(), labels)
+        seed = self._next_seed()
+        for attempt in range(_MOST_ATTEMPTS):  # With nothing chosen, the loss would be NaN.
+            if _mask(ids, tensors["attention_mask"].numpy(), *self._tables, seed ^ attempt << 52, labels):
+                break
         return tensors | {"labels": torch.from_numpy(labels)}
 
     def _next_seed(self) -> int:
-        if self._seed is None:
-            return int(torch.randint(2**62, ()))
-        # Counted in shared memory, since a loader's workers are new in each epoch.
-        info = get_worker_info()
-        worker = (info.id + 1 if info else 0) % MOST_WORKERS
-        self._batches.values[worker] = count = self._batches.values[worker] + 1
-        return (self._seed * 0x9E3779B97F4A7C15 + (worker << 40) + count) % 2**63
+        numbers, slot = self._random.values, _slot()
+        numbers[slot] += 1
+        return (numbers[0] * 0x9E3779B97F4A7C15 + (slot << 40) + numbers[slot]) % 2**63
+
+    def random_state(self) -> list[int]:
+        return [self._random.values[0], self._random.values[_slot()]]
+
+    def set_random_state(self, state: list[int]) -> None:
+        self._random.values[0], self._random.values[_slot()] = state
+
+
+def _slot() -> int:
+    info = get_worker_info()
+    return 2 + info.id % MOST_WORKERS if info else 1

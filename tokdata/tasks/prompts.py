@@ -8,8 +8,9 @@ from tokdata.config.template import Template
 from tokdata.pipeline import Pipeline
 from tokdata.ragged import Array, Ready, Texts, Tokens
 from tokdata.tasks.chat import ChatPipeline
-from tokdata.tasks.chat_template import ChatError, Message, Span
+from tokdata.tasks.messages import ChatError, Message
 from tokdata.tasks.task import Task, TaskPipeline, opening
+from tokdata.tasks.turns import Span
 
 # `generate()` numbers positions from the mask.
 _FIXED: Rules = {

@@ -7,6 +7,8 @@ from tokdata.layout.pad import IGNORED
 from tokdata.notices import number
 from tokdata.ragged import Array, Ready
 
+_IN_A_PACK = "Pack to a greater length, pass max_length=, or pass overflow='drop'."
+
 
 @kernel
 def _mark_scored(labels: Array, bounds: Array, scored: Array) -> None:
@@ -17,7 +19,7 @@ def _mark_scored(labels: Array, bounds: Array, scored: Array) -> None:
         scored[row] = at > bounds[row, 0]  # Nothing comes before the first token to predict it.
 
 
-def scored_only(ready: Ready, rows: Array, on_missing: str) -> Ready:
+def scored_only(ready: Ready, rows: Array, on_missing: str | None) -> Ready:
     """Less the windows that have nothing to score. One of `rows` that is then left with none is an error."""
     labels, scored = ready.planes["labels"], np.empty(len(ready.rows), np.bool_)
     _mark_scored(labels.ids, labels.bounds, scored)
@@ -25,8 +27,6 @@ def scored_only(ready: Ready, rows: Array, on_missing: str) -> Ready:
         return ready
     ready = ready.take(np.flatnonzero(scored))
     for row in rows[~np.isin(rows, ready.rows)][: on_missing != "skip"]:
-        raise ValueError(
-            f"Row {number(row)} has no token left to score. Raise max_length if it was cut, or pass "
-            "on_missing='skip' to leave such rows out."
-        )
+        remedy = "Raise max_length if it was cut, or pass on_missing='skip' to leave such rows out."
+        raise ValueError(f"Row {number(row)} has no token left to score. {remedy if on_missing else _IN_A_PACK}")
     return ready

@@ -6,6 +6,7 @@ An entry is one Arrow stream for each chunk, since a JSON key's type may differ 
 import hashlib
 import json
 import os
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -70,11 +71,11 @@ def _write(file: File, wanted: Wanted, path: Path) -> None:
 
 
 def _stored(name: str, column: Column) -> tuple[pa.Field, Column]:
-    if isinstance(column, list):
-        try:
+    if isinstance(column, list) and not any(isinstance(value, dict | list) for value in column):
+        with suppress(pa.ArrowException, OverflowError, UnicodeEncodeError):  # Values of several types.
             column = pa.array(column)
-        except (pa.ArrowException, OverflowError, UnicodeEncodeError):  # Values of several types.
-            return pa.field(name, pa.large_string(), metadata=_AS_JSON), list(map(json.dumps, column))
+    if isinstance(column, list):
+        return pa.field(name, pa.large_string(), metadata=_AS_JSON), list(map(json.dumps, column))
     return pa.field(name, column.type), column
 
 

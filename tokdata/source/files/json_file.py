@@ -1,6 +1,7 @@
 """JSON Lines, and JSON documents."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
@@ -14,6 +15,8 @@ from tokdata.notices import excerpt, listing
 from tokdata.source.files.blocks import Block, blocks
 from tokdata.source.files.file import File, Rows, Wanted
 from tokdata.source.table import Table, open_table, table_of_rows
+
+_TOOLS = re.compile(rb'"tool(?:s|_calls)"')
 
 
 def _without_dates(kind: pa.DataType) -> pa.DataType:
@@ -52,8 +55,8 @@ class JsonLinesFile(File):
                 yield Rows(table, count, block.progress)
 
     def _parse(self, block: Block) -> tuple[Table, int]:
-        # Arrow takes only objects, and one type for each key.
-        if block.content.lstrip().startswith(b"{"):
+        # Arrow takes only objects, and one type for each key. It would also merge the arguments of all tool calls.
+        if block.content.lstrip().startswith(b"{") and not _TOOLS.search(block.content):
             with suppress(pa.ArrowInvalid):
                 table = _by_arrow(block.content)
                 return open_table(table), len(table)

@@ -1,5 +1,6 @@
 """The sizes that decide how files are read."""
 
 CHUNK_BYTES = 2 << 20
+"""A stream's saved state counts chunks, so a change of this, or of where a format ends one, is a change of format."""
 MAPPED_FROM = 64 << 20
 """The size on disk from which files are memory-mapped."""

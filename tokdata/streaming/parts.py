@@ -1,4 +1,4 @@
-"""A stream's source as parts, and which rows of them fall to each rank and worker."""
+"""A stream's source as parts that can each be read alone."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
@@ -9,10 +9,10 @@ import numpy as np
 from torch.utils.data import IterableDataset
 from torch.utils.data._utils import worker
 
+from tokdata.fingerprint import data_fingerprint, digest
 from tokdata.notices import rows_from
-from tokdata.ragged import Array, lengths_of
+from tokdata.ragged import Array
 from tokdata.shared import SharedNumbers
-from tokdata.source.encoded import IDS
 from tokdata.source.files import limits
 from tokdata.source.files.file import File
 from tokdata.source.files.whole import first_chunk
@@ -22,7 +22,6 @@ from tokdata.source.table import Table, is_a, open_table
 
 Select = Callable[[Table, Selection], Columns]
 _ROWS_AT_ONCE = 1024
-_ALIKE = 0.9
 
 
 class Portion(NamedTuple):
@@ -33,33 +32,13 @@ class Portion(NamedTuple):
     file: File | None = None
 
 
-class Share(NamedTuple):
-    """Of a part, the rows whose number leaves `start` when divided by `step`."""
-
-    part: int
-    start: int = 0
-    step: int = 1
-
-
-def deal(shares: Sequence[Share], sizes: Sequence[int], index: int, count: int) -> list[Share]:
-    """One of `count` even hands. Parts of like size go out whole, and the others row by row."""
-
-    def size(share: Share) -> float:
-        return sizes[share.part] / share.step
-
-    hand, by_size = [], sorted(shares, key=size, reverse=True)
-    for turn, at in enumerate(range(0, len(by_size), count)):
-        group = by_size[at : at + count]
-        if len(group) == count and size(group[-1]) >= _ALIKE * size(group[0]):
-            hand.append(group[(index + turn) % count])
-        else:
-            hand += [Share(part, start + step * ((index + part) % count), step * count) for part, start, step in group]
-    return sorted(hand)
-
-
 class Parts:
     selection: Selection
     sizes: list[int]
+    """About the bytes in each part."""
+    data = ""
+    """A fingerprint, as far as one can be had without reading it all."""
+    names_files = False
     head: Columns | None = None
     """The first rows, if they can be had without using the source up."""
     has_one_reader = False
@@ -80,6 +59,8 @@ class FileParts(Parts):
         self._select, self.selection = select, self.head.selection
         self._parts = [(file, part) for file in found for part in range(len(file.part_sizes()))]
         self.sizes = [size for file in found for size in file.part_sizes()]
+        self.data = digest(data_fingerprint(self.head, self.head.rows), *self.sizes)
+        self.names_files = len(found) > 1
 
     def read(self, part: int) -> Iterator[Portion]:
         file, own = self._parts[part]
@@ -96,15 +77,12 @@ class TableParts(Parts):
     def __init__(self, source: Any, select: Select, selection: Selection) -> None:
         self._columns = self.head = columns = select(open_table(source), selection)
         self.selection = columns.selection
-        texts = [columns.ready[IDS]] if columns.ready else filter(None, [columns.first, columns.second])
-        sizes = [lengths_of(text.bounds)[columns.rows] for text in texts if len(text.bounds)]
-        weights = sum(sizes, np.full(len(columns.rows), 32 if sizes else limits.CHUNK_BYTES // _ROWS_AT_ONCE + 1))
-        starts = np.flatnonzero(np.diff(weights.cumsum() // limits.CHUNK_BYTES)) + 1
-        self._edges = [0, *starts.tolist(), len(columns.rows)]
-        self.sizes = np.diff(self._edges).tolist()
+        self._stretches = np.split(columns.rows, columns.stretch_edges(columns.rows, limits.CHUNK_BYTES))
+        self.sizes = [int(columns.weights(rows).sum()) for rows in self._stretches]
+        self.data = data_fingerprint(columns, columns.rows)
 
     def read(self, part: int) -> Iterator[Portion]:
-        yield Portion(self._columns, self._columns.rows[self._edges[part] : self._edges[part + 1]])
+        yield Portion(self._columns, self._stretches[part])
 
 
 class IterableParts(Parts):

@@ -1,0 +1,1 @@
+"""Which items go in which batch, on which rank, and how a run resumes."""

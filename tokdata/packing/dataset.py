@@ -1,0 +1,57 @@
+"""A dataset's documents, packed."""
+
+from functools import cached_property
+
+import numpy as np
+
+from tokdata.collator import DatasetCollator
+from tokdata.fingerprint import digest
+from tokdata.indexed import Indexed
+from tokdata.items import Unpadded
+from tokdata.packing.packer import Packer
+from tokdata.packing.plan import plan_packs
+from tokdata.ragged import Array
+from tokdata.source.selection import Selection
+
+_CHECKED_AT_ONCE = 256
+
+
+class PackedDataset(Indexed):
+    """Made by `TokenizingDataset.pack`. Each item is one pack, and which documents share a pack never changes."""
+
+    def __init__(self, documents: Indexed, lengths: Array, packer: Packer, *, are_plain: bool) -> None:
+        """Documents that `are_plain` are known to be scored throughout."""
+        overlong = np.flatnonzero(lengths > packer.length)
+        if packer.overflow == "drop" or (are_plain and packer.overflow != "error"):
+            overlong = overlong[:0]
+        for start in range(0, len(overlong), _CHECKED_AT_ONCE):
+            packer.check_overlong(documents._unpadded(overlong[start : start + _CHECKED_AT_ONCE]))
+        self._documents, self._packer, self._pipeline = documents, packer, packer.pipeline
+        self._plan = plan_packs(lengths, packer.length, packer.overflow)
+        self.collate = DatasetCollator(self._pipeline, Selection())
+
+    def __len__(self) -> int:
+        return len(self._plan.edges) - 1
+
+    def _unpadded(self, items: Array) -> Unpadded:
+        plan = self._plan.take(items)
+        documents, places = np.unique(plan.documents, return_inverse=True)
+        return self._packer.packs(self._documents._unpadded(documents), plan._replace(documents=places))
+
+    @property
+    def lengths(self) -> Array:
+        """The real tokens in each pack."""
+        return np.diff(np.append(0, self._plan.sizes.cumsum())[self._plan.edges])
+
+    @property
+    def widths(self) -> Array:
+        return np.full(len(self), self._packer.length, np.int32)
+
+    @cached_property
+    def identity(self) -> dict[str, str]:
+        identity = self._documents.identity
+        return identity | {"rules": digest(identity["rules"], self._packer.length, self._packer.overflow)}
+
+    def __repr__(self) -> str:
+        fill = self._plan.sizes.sum() / max(len(self) * self._packer.length, 1)
+        return f"<PackedDataset of {len(self):,} packs of {self._packer.length:,} tokens, {fill:.1%} full>"

@@ -1,0 +1,157 @@
+"""From documents to packs, and from packs to a batch."""
+
+from itertools import pairwise
+from numbers import Integral
+from typing import Any, Literal, get_args
+
+import numpy as np
+import torch
+
+from tokdata.batch import SOURCE_ROW
+from tokdata.batching.lengths import lengths_in, real_spans
+from tokdata.config.rules import Rules
+from tokdata.items import Unpadded
+from tokdata.jit import copy, kernel
+from tokdata.layout.pad import IGNORED
+from tokdata.notices import number, numbered_by
+from tokdata.packing.plan import PackPlan, plan_packs
+from tokdata.packing.safety import check_isolation, may_use_flash_attention
+from tokdata.pipeline import Pipeline
+from tokdata.ragged import Array, Examples, Ready, Tokens, bounds_of, lengths_of, positions_in
+from tokdata.source.fields import Fields, Kept
+from tokdata.source.select import Columns, Inputs
+from tokdata.source.selection import Selection
+from tokdata.source.table import Table
+from tokdata.tasks.causal import CausalLM
+from tokdata.tasks.scored import scored_only
+from tokdata.tasks.task import DecoderPipeline
+
+Overflow = Literal["split", "truncate", "drop", "error"]
+_PLANES = ("input_ids", "position_ids", "labels")
+
+
+@kernel
+def _write(
+    ids: Array, id_starts: Array, labels: Array, label_starts: Array, sizes: Array, edges: Array, pad: int, out: Array
+) -> None:
+    """What is left of a pack is one more document, of pads, so that it too is kept apart."""
+    for pack in range(len(edges) - 1):
+        at, own_ids, positions, own_labels = 0, out[0, pack], out[1, pack], out[2, pack]
+        for piece in range(edges[pack], edges[pack + 1]):
+            copy(ids, id_starts[piece], sizes[piece], own_ids, at)
+            copy(labels, label_starts[piece], sizes[piece], own_labels, at)
+            own_labels[at] = IGNORED  # Or the document before would be scored on it.
+            for position in range(sizes[piece]):
+                positions[at + position] = position
+            at += sizes[piece]
+        for position in range(len(own_ids) - at):
+            own_ids[at + position], positions[at + position], own_labels[at + position] = pad, position, IGNORED
+
+
+class PackedPipeline(Pipeline):
+    """Pads nothing, and gives no attention mask, which would hide the documents' boundaries from the model."""
+
+    is_packed = True
+
+    def __init__(self, plain: Pipeline, flash: bool) -> None:
+        rules: Rules = {"padding": False, "padding_side": "right", "pad_to_multiple_of": 1, "truncation": False}
+        super().__init__(plain.config, plain.engine, plain.rules | rules | {"return_overflowing_tokens": False})
+        self.plain, self.flash = plain, flash
+
+    def _read_text(self, table: Table, selection: Selection, validate: bool) -> Inputs:
+        raise ValueError("A packed collator takes packs, and these rows are not.")
+
+    def _read_ready(self, table: Table, selection: Selection) -> Inputs:
+        if "position_ids" not in table.names:
+            raise ValueError(
+                "These packs have lost their position_ids, so their documents would see each other. `Trainer` removes "
+                "them if the model's forward does not name them."
+            )
+        return super()._read_ready(table, selection)
+
+    def pad(self, examples: Examples | Ready, numbers: Array) -> dict[str, torch.Tensor]:
+        return {name: tensor for name, tensor in super().pad(examples, numbers).items() if name in _PLANES}
+
+    def finish(self, tensors: dict[str, Any]) -> dict[str, Any]:
+        tensors["use_cache"] = False
+        if self.flash:
+            positions = tensors["position_ids"].numpy().ravel()
+            edges = np.append(np.flatnonzero(positions == 0), len(positions)).astype(np.int32)
+            tensors["cu_seq_lens_q"] = tensors["cu_seq_lens_k"] = torch.from_numpy(edges)
+            tensors["max_length_q"] = tensors["max_length_k"] = int(np.diff(edges).max(initial=0))
+        return tensors
+
+
+class Packer:
+    length: int
+    overflow: Overflow
+    is_plain: bool
+    """Whether the task scores every token."""
+    pipeline: PackedPipeline
+
+    def __init__(
+        self, source: Pipeline, length: int, overflow: Overflow, flash: bool | None, allow_leaks: bool
+    ) -> None:
+        if not isinstance(length, Integral) or not 1 < length < 2**31:
+            raise ValueError(f"length must be an integer from 2 up; got {length!r}.")
+        if overflow not in get_args(Overflow):
+            raise ValueError(f"overflow takes {', '.join(map(repr, get_args(Overflow)))}; got {overflow!r}.")
+        if source.task is not None and not isinstance(source, DecoderPipeline):
+            raise ValueError(f"Packing is for CausalLM, Completion and Chat, not {type(source.task).__name__}.")
+        if not allow_leaks:
+            check_isolation(source.config)
+        self.length, self.overflow = int(length), overflow
+        self.is_plain = source.task is None or isinstance(source.task, CausalLM)
+        self.pipeline = PackedPipeline(source.plain, may_use_flash_attention() if flash is None else flash)
+
+    def check_columns(self, columns: Columns, source: Pipeline) -> None:
+        if columns.fields.labels is not None or source.is_pair(columns):
+            raise ValueError("Packing is for next-token prediction, so it takes neither labels= nor pairs.")
+
+    def check_overlong(self, documents: Unpadded) -> None:
+        """Refuse documents that are longer than a pack, unless `overflow` has a way that harms nothing."""
+        if self.overflow == "drop" or not len(documents.examples.rows):
+            return
+        ready = documents.pipeline.ready(documents.examples)
+        spans, places = real_spans(ready), np.arange(len(ready.rows))
+        labels = ready.planes.get("labels", ready.planes["input_ids"])
+        spans += labels.bounds[:, :1]
+        with numbered_by(documents.fields.numbers_of(ready.rows)):
+            if self.overflow == "truncate":
+                cut = labels.within(spans).cut_to(np.full(len(spans), self.length), False)
+                scored_only(Ready({"labels": cut}, places), places, None)
+                return
+            # Stored rows have no task to go by, but a prompt shows in their labels.
+            has_prompts = not self.is_plain or (labels.ids[positions_in(spans + np.array([1, 0]))] == IGNORED).any()
+            if self.overflow == "error" or has_prompts:
+                why = "" if self.overflow == "error" else ", and a prompt is never split from its answer"
+                raise ValueError(
+                    f"Row {number(0)} has {lengths_of(spans)[0]} tokens, more than a pack of {self.length}{why}. Pack "
+                    "to a greater length, pass max_length=, or pass overflow='drop' or 'truncate'."
+                )
+
+    def packs(self, documents: Unpadded, plan: PackPlan) -> Unpadded:
+        """`plan.documents` are positions among `documents`."""
+        examples, places = documents.examples, plan.documents
+        ready = examples if isinstance(examples, Ready) else documents.pipeline.ready(examples)
+        ids = ready.planes["input_ids"]
+        labels, starts = ready.planes.get("labels", ids), real_spans(ready)[places, 0] + plan.starts
+        count = len(plan.edges) - 1
+        out = np.empty((len(_PLANES), count, self.length), np.int32)
+        _write(
+            ids.ids, ids.bounds[places, 0] + starts, labels.ids, labels.bounds[places, 0] + starts,
+            plan.sizes, plan.edges, self.pipeline.settings.padding.id, out,
+        )  # fmt: skip
+        bounds = bounds_of(np.full(count, self.length))
+        planes = {name: Tokens(plane.reshape(-1), bounds) for name, plane in zip(_PLANES, out, strict=True)}
+
+        fields, rows = documents.fields, ready.rows[places]
+        numbers, edges = fields.numbers_of(rows), plan.edges.tolist()
+        columns = {name: kept.take(rows) for name, kept in fields.kept.items()} | {SOURCE_ROW: numbers.tolist()}
+        kept = {name: Kept([values[a:b] for a, b in pairwise(edges)]) for name, values in columns.items()}
+        return Unpadded(self.pipeline, Fields(None, kept, numbers[plan.edges[:-1]]), Ready(planes, np.arange(count)))
+
+    def pack_all(self, documents: Unpadded) -> Unpadded:
+        lengths = lengths_in(documents.pipeline, documents.examples)
+        self.check_overlong(documents.take(np.flatnonzero(lengths > self.length)))
+        return self.packs(documents, plan_packs(lengths, self.length, self.overflow))
