@@ -11,12 +11,13 @@ import tokdata
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/rules.md", "docs/data.md", "docs/sources.md", "docs/tasks.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/rules.md", "docs/data.md", "docs/sources.md", "docs/tasks.md", "docs/batching.md"])
 def test_pages(page):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
     assert examples
+    names = {}
     for example in examples:
-        exec(example, {})
+        exec(example, names)
 
 
 MODULES = [tokdata.batch, tokdata.collator, tokdata.dataset, tokdata.encoder, tokdata.streaming.stream]
