@@ -45,6 +45,7 @@ def median_time(action):
 
 def padding(folder):
     dataset = TokenizingDataset(corpus("english", folder), config_path("bert", folder), max_length=512)
+    print(f"The report on these rows: {timed(dataset.report)[0]:.2f} s")
     lengths = dataset.lengths
     grouped = np.array(list(LengthGroupedSampler(64, lengths=lengths.tolist())))
     plans = {

@@ -96,6 +96,9 @@ if __name__ == "__main__":
     second.batch_sampler.batch_sampler.load_state_dict(first.batch_sampler.batch_sampler.state_dict(3))
     assert len(second) == len(done) - 3
     assert [batch.extras["source_row"].tolist() for batch in second] == done[3:]
+    accelerator.dataloader_config.use_stateful_dataloader = True
+    with pytest.raises(ValueError, match="does not save the epoch"):
+        list(accelerator.prepare(sampled(batch_size=7, **once)))
     pathlib.Path(f"rank{dist.get_rank()}").write_text(json.dumps(results))
     dist.destroy_process_group()
 """

@@ -11,10 +11,25 @@ import tokdata
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/rules.md", "docs/data.md", "docs/sources.md", "docs/tasks.md", "docs/batching.md"])
-def test_pages(page):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
-    assert examples
+PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_links(page):
+    for target, heading in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", PAGES[page]):
+        path = (page.parent / target).resolve() if target else page
+        assert path.exists(), target
+        titles = re.findall(r"^#+ (.*)", PAGES[path], re.MULTILINE) if heading else []
+        assert not heading or heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+def test_every_public_name_is_in_the_api_page():
+    assert [name for name in tokdata.__all__ if f"`{name}" not in PAGES[ROOT / "docs" / "api.md"]] == []
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in PAGES[page]], ids=lambda path: path.name)
+def test_examples(page):
+    examples = re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL)
     names = {}
     for example in examples:
         exec(example, names)

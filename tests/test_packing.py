@@ -10,10 +10,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader
-from transformers import AutoConfig, AutoModelForCausalLM, Trainer, TrainingArguments
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast, Trainer, TrainingArguments
 
 from tests.chats import chat
-from tests.checks import batches, lists
+from tests.checks import batches, expects_loss, lists
+from tests.shapes import library_tokenizer
 from tokdata import (
     CausalLM,
     Chat,
@@ -199,3 +200,19 @@ def test_a_model_that_is_not_known_to_be_safe(config_file, door, kind):
 def test_what_cannot_be_packed(options):
     with pytest.raises(ValueError, match="Packing is for"):
         TokenizingDataset({"text": ["a"], "second": ["b"], "y": [1]}, "bytelevel", **options).pack(9)
+
+
+@pytest.mark.filterwarnings("ignore:.*pin_memory.* no accelerator")
+@pytest.mark.parametrize("door", DOORS)
+def test_trainers_padding_collator_is_refused(door, tmp_path):
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=library_tokenizer("bytelevel"), pad_token="<pad>")
+    packed = door(TEXTS, "bytelevel").pack(40, return_flash_attn_kwargs=False)
+    arguments = TrainingArguments(tmp_path, max_steps=1)
+    with pytest.raises(ValueError, match=r"data_collator=packed\.collate"):
+        Trainer(model_of("llama"), arguments, train_dataset=packed, processing_class=tokenizer).train()
+
+
+@expects_loss
+def test_pads_stay_within_the_models_positions(config_file):
+    path = config_file("wordlevel", files={"config.json": {"model_type": "gpt2", "n_positions": 4}})
+    assert TokenizingDataset(["a b"], path).pack(9)[0]["position_ids"].tolist() == [0, 1, 0, 1, 2, 3, 0, 1, 2]

@@ -5,9 +5,11 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from tokdata import CausalLM, Encoder, MaskedLM, TokenBatchSampler, TokenizingDataset, TokenizingStream
+from tests.chats import chat
+from tokdata import CausalLM, Chat, Encoder, MaskedLM, TokenBatchSampler, TokenizingDataset, TokenizingStream
 from tokdata.source.files import limits
 from tokdata.tokenize.engine import Engine
 
@@ -134,3 +136,36 @@ def test_states_of_format_1_resume():
         door = doors()[name]
         door.load_state_dict(saved["state"])
         assert rest_of(door) == saved["rest"]
+
+
+def test_accelerates_count_of_epochs_does_not_undo_a_resume():
+    from accelerate import Accelerator
+
+    saved, resumed = doors()["sampler"], doors()["sampler"]
+    saved.set_epoch(1)
+    expected = list(saved)[2:]
+    resumed.load_state_dict(saved.state_dict(2))
+    loader = Accelerator(cpu=True).prepare(torch.utils.data.DataLoader(range(len(TEXTS)), batch_sampler=resumed))
+    assert [batch.tolist() for _ in range(2) for batch in loader] == expected + list(saved)
+
+
+def test_a_streams_state_from_between_two_epochs():
+    loader, resumed = loader_of("packed stream", 0), loader_of("packed stream", 0)
+    list(loader)
+    loader.dataset.set_epoch(1)
+    resumed.load_state_dict(loader.state_dict())
+    resumed.dataset.set_epoch(1)
+    assert list(map(content, resumed)) == list(map(content, loader))
+
+
+def test_a_change_in_one_of_many_conversations_is_noticed():
+    def sampler(answer):
+        rows = [chat("a", answer if number == 1 else "b") for number in range(2000)]
+        template = "{% for m in messages %}{{ m.content }} {% endfor %}"
+        dataset = TokenizingDataset(rows, "wordlevel", task=Chat(), chat_template=template)
+        return TokenBatchSampler(dataset, batch_size=8, by_length=True)
+
+    own = sampler("b")
+    next(iter(own))
+    with pytest.raises(ValueError, match="other data"):
+        sampler("b b").load_state_dict(own.state_dict())

@@ -8,6 +8,7 @@ from tokdata.config.rules import Rules
 from tokdata.dataset import TokenizingDataset
 from tokdata.encoder import Encoder
 from tokdata.notices import TokdataWarning
+from tokdata.report.report import Report
 from tokdata.streaming.stream import TokenizingStream
 from tokdata.tasks.answers import AnswerSpans
 from tokdata.tasks.causal import CausalLM
@@ -18,6 +19,6 @@ from tokdata.tasks.seq2seq import Seq2Seq
 from tokdata.tasks.words import WordLabels
 
 __all__ = [
-    "Alignment", "AnswerSpans", "Batch", "CausalLM", "Chat", "Collator", "Completion", "Encoder", "MaskedLM", "Rules",
-    "Seq2Seq", "TokdataWarning", "TokenBatchSampler", "TokenizingDataset", "TokenizingStream", "WordLabels",
+    "Alignment", "AnswerSpans", "Batch", "CausalLM", "Chat", "Collator", "Completion", "Encoder", "MaskedLM", "Report",
+    "Rules", "Seq2Seq", "TokdataWarning", "TokenBatchSampler", "TokenizingDataset", "TokenizingStream", "WordLabels",
 ]  # fmt: skip

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
+from tokdata.origin import Origin
+
 SOURCE_ROW, SOURCE_FILE, FILLER = "source_row", "source_file", "filler"
 
 
@@ -29,9 +31,11 @@ class Batch(dict[str, torch.Tensor]):
         self,
         inputs: Mapping[str, torch.Tensor] | Iterable[tuple[str, torch.Tensor]] = (),
         extras: dict[str, Any] | None = None,
+        origin: Origin | None = None,
     ) -> None:
         super().__init__(inputs)
         self.extras: dict[str, Any] = {} if extras is None else extras
+        self.origin = origin
 
     @property
     def is_filler(self) -> bool:
@@ -40,7 +44,7 @@ class Batch(dict[str, torch.Tensor]):
 
     def _map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Batch":
         inputs = {name: change(value) if torch.is_tensor(value) else value for name, value in self.items()}
-        return Batch(inputs, dict(self.extras))
+        return Batch(inputs, dict(self.extras), self.origin)
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Batch":
         """A batch with the inputs on `device`. The extras stay where they are."""
@@ -55,11 +59,22 @@ class Batch(dict[str, torch.Tensor]):
     def copy(self) -> "Batch":
         return self._map(lambda tensor: tensor)
 
+    def __repr__(self) -> str:
+        shapes = {name: "×".join(map(str, v.shape)) if torch.is_tensor(v) else repr(v) for name, v in self.items()}
+        groups = {shape: ", ".join(name for name in shapes if shapes[name] == shape) for shape in shapes.values()}
+        return f"<Batch of {'; '.join(f'{names}: {shape}' for shape, names in groups.items())}>"
+
+    def _repr_html_(self) -> str | None:
+        from tokdata.view.chips import batch_html  # Which reads batches.
+
+        return batch_html(self) if getattr(self.get("input_ids"), "ndim", 0) == 2 else None
+
 
 class Item(dict[str, torch.Tensor]):
     """One row's model inputs, with its source row and kept columns in `extras`."""
 
     extras: dict[str, Any]
+    origin: Origin | None = None
     is_pack = False
 
 
@@ -87,7 +102,7 @@ def _stack(items: Sequence[Item], *, collate_fn_map: Any) -> Batch:
     if getattr(items[0], "is_pack", False):
         raise ValueError("Packs need their own collate function to keep documents apart: collate_fn=packed.collate.")
     inputs = collate([dict(item) for item in items], collate_fn_map=collate_fn_map)
-    return Batch(inputs, gather_extras([getattr(item, "extras", {}) for item in items]))
+    return Batch(inputs, gather_extras([getattr(item, "extras", {}) for item in items]), items[0].origin)
 
 
 # torch's documented hook. Left alone, it would give the whole batch the extras of its first row.

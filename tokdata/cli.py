@@ -1,5 +1,6 @@
 """The command line."""
 
+import json
 import sys
 import warnings
 from collections.abc import Iterator
@@ -7,16 +8,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-import torch
 import typer
 from rich.console import Console
 from rich.progress import Progress
 from rich.text import Text
 
-from tokdata.encoder import Encoder
+from tokdata.dataset import TokenizingDataset
+from tokdata.encoder import Encoder, pipeline_of
 from tokdata.mapping.corpus import encode_corpus
-from tokdata.notices import TokdataWarning
+from tokdata.notices import TokdataWarning, visible
+from tokdata.report.figures import config_figures
+from tokdata.report.report import Report
 from tokdata.source.files.find import find_files
+from tokdata.view.columns import row_lines
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -26,8 +30,9 @@ _SAMPLES = {
     "wordlevel": ["a b ab", "b a"],
 }
 _PROSE = ["Hello, world!", "Tokenizers turn text into numbers."]
-_PADS_SHOWN = 3
 TokenizerName = Annotated[str, typer.Argument(help="A config, a model folder, a Hub id or a bundled name.")]
+TextColumn = Annotated[str | None, typer.Option(help="The column to tokenize.")]
+PairColumn = Annotated[str | None, typer.Option(help="The column of second texts.")]
 MaxLength = Annotated[int | None, typer.Option(help="Cut rows to this many tokens.")]
 
 
@@ -53,8 +58,34 @@ def show(
         console.print(Text(f"{name}: int64 {tuple(tensor.shape)}"))
     for row, source in enumerate(texts):
         console.print(Text(f"\nrow {row}: {source!r}", style="bold"))
-        for line in _row_lines(encoder, {name: tensor[row] for name, tensor in batch.items()}, console.width):
+        for line in row_lines(encoder, {name: tensor[row] for name, tensor in batch.items()}, console.width):
             console.print(line, soft_wrap=True)
+
+
+@app.command()
+def inspect(
+    tokenizer: TokenizerName,
+    files: Annotated[list[Path] | None, typer.Argument(help="Files, globs or saved folders.")] = None,
+    text: TextColumn = None,
+    pair: PairColumn = None,
+    max_length: MaxLength = None,
+    html: Annotated[Path | None, typer.Option(help="Also write the report as a page.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+) -> None:
+    """Report what a config does to some data, or with no files examine the config alone."""
+    with _reported():
+        if html and html.exists() and html.suffix.lower() not in (".html", ".htm"):
+            raise FileExistsError(
+                f"--html would overwrite {html}, which is not a page. Give it a path ending in .html."
+            )
+        encoder = Encoder(tokenizer, max_length=max_length)
+        if files:
+            report = TokenizingDataset(files, encoder, text=text, pair=pair, on_missing="keep").report()
+        else:
+            report = Report(config_figures(pipeline_of(encoder, {}), probe=True))
+        if html:
+            html.write_text(report.to_html(), encoding="utf-8")
+        print(json.dumps(report.to_dict(), indent=2) if as_json else report)
 
 
 @app.command()
@@ -62,8 +93,8 @@ def encode(
     tokenizer: TokenizerName,
     files: Annotated[list[Path], typer.Argument(help="Files, globs or saved folders.")],
     out: Annotated[Path, typer.Option(help="A new or empty folder for the shards.")],
-    text: Annotated[str | None, typer.Option(help="The column to tokenize.")] = None,
-    pair: Annotated[str | None, typer.Option(help="The column of second texts.")] = None,
+    text: TextColumn = None,
+    pair: PairColumn = None,
     labels: Annotated[list[str] | None, typer.Option(help="The column of labels. Repeat it for a matrix.")] = None,
     classes: Annotated[list[str] | None, typer.Option(help="A class name. Repeat it, in the order of the ids.")] = None,
     keep: Annotated[list[str] | None, typer.Option(help="A column to store too. May be repeated.")] = None,
@@ -96,7 +127,7 @@ def encode(
 
         counts = encode_corpus(found, mapper, out, advance, ray=ray)
     skipped = f", {counts.skipped:,} skipped" * bool(counts.skipped)
-    print(f"{_visible(str(out))}: {counts.rows:,} rows, {counts.tokens:,} tokens, {counts.cut:,} rows cut{skipped}")
+    print(f"{visible(str(out))}: {counts.rows:,} rows, {counts.tokens:,} tokens, {counts.cut:,} rows cut{skipped}")
 
 
 @contextmanager
@@ -104,37 +135,9 @@ def _reported() -> Iterator[None]:
     """Warnings and errors as a line each."""
     with warnings.catch_warnings():
         warnings.simplefilter("always", TokdataWarning)
-        warnings.showwarning = lambda message, *_: print(f"warning: {_visible(str(message))}", file=sys.stderr)
+        warnings.showwarning = lambda message, *_: print(f"warning: {visible(str(message))}", file=sys.stderr)
         try:
             yield
         except (OSError, TypeError, ValueError) as error:
-            print(f"error: {_visible(str(error))}", file=sys.stderr)
+            print(f"error: {visible(str(error))}", file=sys.stderr)
             raise typer.Exit(1) from None
-
-
-def _visible(text: str) -> str:
-    """Control characters as escapes, so that text cannot steer the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-
-
-def _row_lines(encoder: Encoder, row: dict[str, torch.Tensor], width: int) -> list[Text]:
-    """A line for the tokens and one for each tensor, in columns, wrapped to the terminal."""
-    values = {name: tensor.tolist() for name, tensor in row.items()}
-    lines: dict[str, list[Any]] = {"tokens": [encoder.token(token_id) for token_id in values["input_ids"]], **values}
-    columns = [[Text(_visible(str(cell))) for cell in column] for column in zip(*lines.values(), strict=True)]
-    pads = [place for place, attended in enumerate(values["attention_mask"]) if not attended]
-    if len(pads) > _PADS_SHOWN:
-        folded = [Text(f"... {len(pads) - 1} more pads", style="dim"), *(Text() for _ in values)]
-        columns[pads[1] : pads[-1] + 1] = [folded]
-
-    margin = max(map(len, lines))
-    blocks = [[Text(name.ljust(margin)) for name in lines]]
-    for column in columns:
-        size = max(cell.cell_len for cell in column)
-        if blocks[-1][0].cell_len + 1 + size > width and blocks[-1][0].cell_len > margin:
-            blocks.append([Text(name.ljust(margin)) for name in lines])
-        for line, cell in zip(blocks[-1], column, strict=True):
-            line.append(" " * (1 + size - cell.cell_len)).append_text(cell)
-    for line in (line for block in blocks for line in block):
-        line.rstrip()
-    return [line for block in blocks for line in [Text(), *block]][1:]

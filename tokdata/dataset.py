@@ -20,11 +20,14 @@ from tokdata.packing.dataset import PackedDataset
 from tokdata.packing.packer import Overflow, Packer
 from tokdata.ragged import Array, lengths_of
 from tokdata.reader import reader_of
+from tokdata.report.figures import data_figures
+from tokdata.report.report import Report
 from tokdata.source.files.find import find_files, names_files
 from tokdata.source.files.whole import FileTable
 from tokdata.source.selection import Selection
 from tokdata.source.table import open_table
 from tokdata.tasks.task import Task
+from tokdata.view.rules import rules_html
 
 
 class TokenizingDataset(Indexed):
@@ -137,6 +140,19 @@ class TokenizingDataset(Indexed):
         packer.check_columns(self._columns, pipeline)
         return PackedDataset(self, self.lengths, packer, are_plain=packer.is_plain and "labels" not in (ready or ()))
 
+    def report(self, batch_size: int = 64) -> Report:
+        """What the config does to this data: lengths, cuts, lost text, padding in batches of `batch_size`, and advice.
+
+        >>> TokenizingDataset(["a b c"], "wordlevel").report().to_dict()["unknown"]["texts"]
+        [{'text': 'c', 'count': 1, 'row': 0}]
+        """
+        if batch_size < 1:
+            raise ValueError(f"batch_size must be at least 1; got {batch_size}.")
+        truncation = self._pipeline.settings.truncation
+        windows = self.lengths if truncation and truncation.windows else None
+        rows = self.rows if windows is None else np.unique(self.rows)
+        return Report(data_figures(self._pipeline, self._columns, rows, windows, batch_size))
+
     def alignment(self, index: SupportsIndex) -> Alignment:
         """An item's source row, and for each of its tokens the word, the text and the characters that it came from.
 
@@ -176,3 +192,6 @@ class TokenizingDataset(Indexed):
 
     def __repr__(self) -> str:
         return f"<TokenizingDataset of {len(self):,} items, {self.encoder!r}>"
+
+    def _repr_html_(self) -> str:
+        return rules_html(f"TokenizingDataset of {len(self):,} items, {self._pipeline.config.name}", self._pipeline)

@@ -11,12 +11,14 @@ from tokdata.batch import SOURCE_ROW, Batch
 from tokdata.config.rules import Rules
 from tokdata.layout.pad import IGNORED
 from tokdata.mapping.mapper import Mapper
+from tokdata.notices import excerpt
 from tokdata.pipeline import Pipeline
 from tokdata.ragged import Array
 from tokdata.source.selection import Selection
 from tokdata.source.table import Table, as_column, python_values, table_of_rows, table_of_texts
 from tokdata.tasks.prompts import Prompts
 from tokdata.tasks.task import Task, with_task
+from tokdata.view.rules import rules_html
 
 _NO_OPTIONS = Selection()
 TokenizerLike = str | os.PathLike[str] | object
@@ -111,15 +113,17 @@ class Encoder:
 
     def __repr__(self) -> str:
         pipeline = self._pipeline
-        rules = "".join(f", {name}={value!r}" for name, value in pipeline.rules.items())
-        path = "library (offsets)" if pipeline.settings.offsets else pipeline.engine.path
-        return f"<Encoder {pipeline.config.name!r}{rules}, path: {path}>"
+        rules = "".join(f", {name}={excerpt(value)}" for name, value in pipeline.rules.items())
+        return f"<Encoder {pipeline.config.name!r}{rules}, path: {pipeline.path}>"
+
+    def _repr_html_(self) -> str:
+        return rules_html(f"Encoder {self._pipeline.config.name}", self._pipeline)
 
 
 def _batch(pipeline: Pipeline, table: Table) -> Batch:
     columns = pipeline.select(table, _NO_OPTIONS)
     examples = pipeline.encode(columns, columns.rows)
-    return Batch(pipeline.pad(examples, examples.rows), {SOURCE_ROW: torch.from_numpy(examples.rows)})
+    return Batch(pipeline.pad(examples, examples.rows), {SOURCE_ROW: torch.from_numpy(examples.rows)}, pipeline.origin)
 
 
 def _plain(values: Any) -> Any:

@@ -11,6 +11,8 @@ import torch
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from tokdata.batch import FILLER, SOURCE_ROW, Batch, Item
+from tokdata.callers import check_collator_of_packs
+from tokdata.origin import Origin
 from tokdata.pipeline import Pipeline
 from tokdata.ragged import Array, Examples, Ready
 from tokdata.source.fields import Fields
@@ -70,14 +72,16 @@ class Unpadded(NamedTuple):
             extras[SOURCE_ROW] = torch.from_numpy(numbers)
         if fillers is not None:
             extras[FILLER] = fillers.tolist()
-        return Batch(inputs, extras)
+        return Batch(inputs, extras, pipeline.origin)
 
     def item(self, position: int) -> Item:
         """A row as the library would encode it alone: a batch of one, less the batch dimension."""
         batch = self.take(np.array([position])).batch(finished=False)
         item = Item({name: tensor[0] for name, tensor in batch.items()})
         item.extras = {name: values[0] for name, values in batch.extras.items()}
+        item.origin = batch.origin
         if self.pipeline.is_packed:
+            check_collator_of_packs()
             item.is_pack = True
         else:
             item.extras[SOURCE_ROW] = int(item.extras[SOURCE_ROW])
@@ -131,6 +135,10 @@ class StreamItem(MutableMapping[str, torch.Tensor]):
     @property
     def extras(self) -> dict[str, Any]:
         return self.made().extras
+
+    @property
+    def origin(self) -> Origin | None:
+        return self.made().origin
 
     @property
     def is_pack(self) -> bool:

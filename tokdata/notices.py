@@ -50,6 +50,11 @@ def number(row: SupportsIndex) -> str:
     return _row_name.get()(row.__index__())
 
 
+def visible(text: str) -> str:
+    """Control characters as escapes, so that text cannot steer a terminal or turn a line around."""
+    return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
 def listing(names: Iterable[object], most: int = 30) -> str:
     shown = [excerpt(name) for name in names]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")

@@ -18,6 +18,7 @@ from tokdata.layout.pad import Padder, ReadyPadder
 from tokdata.layout.truncate import Truncator
 from tokdata.loss import LossWatch, named
 from tokdata.notices import numbered_by
+from tokdata.origin import Origin
 from tokdata.ragged import Array, Examples, Ready, Texts, Tokens
 from tokdata.source.encoded import IDS
 from tokdata.source.select import Columns, Inputs, holds_ids, ready_inputs, select, text_inputs
@@ -40,6 +41,7 @@ class Pipeline:
 
     task: Any = None
     is_packed = False
+    texts_have_markers = False
     may_leave_rows_out = False
     """Whether it takes encoding to know which rows can be used."""
 
@@ -50,6 +52,7 @@ class Pipeline:
         self.loss = LossWatch(config, engine, settings)
         self._pad_ready = ReadyPadder(settings)
         self._layouts: dict[bool, _Layout] = {}
+        self.origin = Origin(config.library, type(self.task).__name__ if self.task else "")
         self.plain = self
         """Without its task."""
         self.prompting: dict[bool, Pipeline] = {}
@@ -73,6 +76,10 @@ class Pipeline:
             config = config._replace(library=Library(config.library.config, split))
             engine = Engine(config.library)
         return Pipeline(config, engine, self.rules | changes)
+
+    @property
+    def path(self) -> str:
+        return "library (offsets)" if self.settings.offsets else self.engine.path
 
     def template(self, *, pair: bool) -> Template:
         return read_template(self.config.library, pair=pair, add_special_tokens=self.settings.add_special_tokens)
@@ -126,6 +133,10 @@ class Pipeline:
 
     def _encode_text(self, columns: Columns, rows: Array) -> Examples | Ready:
         return self.fit(columns, self.tokenize(columns, rows))
+
+    def texts(self, columns: Columns, rows: Array) -> list[Texts]:
+        """What is tokenized for some rows."""
+        return [texts.take(rows) for texts in (columns.first, columns.second) if texts]
 
     def keep(self, *, pair: bool) -> Keep | None:
         """How much of a row has to be read."""

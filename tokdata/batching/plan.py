@@ -43,9 +43,13 @@ class Plan(NamedTuple):
 
 @kernel
 def _stir(items: Array, widths: Array, most_rows: int, most_tokens: int, seed: int) -> None:
-    """Swap sorted items with others about a batch away, so that batches change even if no two lengths are equal."""
+    """Swap sorted items with others about a batch away, so that batches change even if no two lengths are equal.
+
+    An item can be carried far along, so they come shortest first: a short row among long ones costs little.
+    """
     for at in range(len(items) - 1):
         reach = min(most_rows, most_tokens // max(widths[at], 1), len(items) - at - 1)
+        reach = min(reach, most_tokens // max(widths[at + reach], 1))  # A batch of the longer rows is smaller.
         other = at + draw_below(seed, at, reach + 1)
         items[at], items[other] = items[other], items[at]
         widths[at], widths[other] = widths[other], widths[at]
@@ -87,7 +91,7 @@ def plan(items: Array, widths: Array | None, options: Options, epoch: int) -> Pl
             items, _ = sorted_by(items, widths.max(initial=0) - widths[items])
         widths = widths[items]
         if options.by_length and options.shuffle:
-            _stir(items, widths, most_rows, most_tokens, seeds[1])
+            _stir(items[::-1], widths[::-1], most_rows, most_tokens, seeds[1])
         edges = np.empty(len(items) + 2, np.int64)
         edges = edges[: _cut(widths, most_rows, most_tokens, edges) + 1]
 

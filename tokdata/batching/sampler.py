@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -10,8 +11,9 @@ from torch.utils.data import ConcatDataset, Sampler, Subset
 
 from tokdata.batching.order import numbered
 from tokdata.batching.plan import Options, Plan, plan
-from tokdata.batching.ranks import check_ranks, outer_sharder
+from tokdata.batching.ranks import check_ranks
 from tokdata.batching.state import State, check_state, new_state
+from tokdata.callers import is_accelerates_own_count, outer_sharder
 from tokdata.fingerprint import digest
 from tokdata.indexed import Indexed
 from tokdata.ragged import Array
@@ -77,7 +79,7 @@ class TokenBatchSampler(Sampler[list[int]]):
         self._options = Options(
             batch_size, max_tokens, bool(by_length), bool(shuffle), int(seed), bool(drop_last), world_size
         )
-        self._epoch, self._done = 0, Done()
+        self._epoch, self._done, self._was_restored = 0, Done(), False
         self._pass: _Pass | None = None
         self._planned: tuple[tuple[Any, ...], _Pass] | None = None
         if max_tokens is not None and (widths := _widths(dataset)).max(initial=0) > max_tokens:
@@ -93,6 +95,8 @@ class TokenBatchSampler(Sampler[list[int]]):
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's order. Without this, each pass is the next epoch."""
+        if self._was_restored and is_accelerates_own_count():
+            return
         if epoch != self._epoch:
             self._epoch, self._done = int(epoch), ()
         self._pass = None
@@ -127,7 +131,7 @@ class TokenBatchSampler(Sampler[list[int]]):
 
     def _next_pass(self) -> _Pass:
         check_ranks(*self._ranks)
-        if count := getattr(outer_sharder(self._ranks[1]), "num_processes", None):
+        if count := getattr(outer_sharder(self._ranks[1], shuffles=self._options.shuffle), "num_processes", None):
             self._ranks, self._options = (0, 1), self._options._replace(world_size=count)
         key = self._epoch, self._done, self._options
         if self._planned is None or self._planned[0] != key:
@@ -166,13 +170,22 @@ class TokenBatchSampler(Sampler[list[int]]):
             steps = own.first_step + (own.steps if batches_done is None else int(batches_done))
             epoch, done = own.epoch, (*own.earlier, (own.options, steps))
         runs = [options._asdict() | {"steps": steps} for options, steps in done]
-        return new_state("sampler", _identity(self._dataset), epoch=epoch, done=runs)
+        return new_state("sampler", _identity(self._dataset), epoch=epoch, done=runs, lengths=self._lengths(done))
 
     def load_state_dict(self, state: State) -> None:
         """The next pass is the rest of the saved epoch, on any number of ranks or workers and at any batch size."""
         check_state(state, "sampler", _identity(self._dataset))
-        self._epoch, self._pass = state["epoch"], None
-        self._done = tuple((Options(*map(run.get, Options._fields)), run["steps"]) for run in state["done"])
+        done = tuple((Options(*map(run.get, Options._fields)), run["steps"]) for run in state["done"])
+        if state["lengths"] != self._lengths(done):
+            raise ValueError("The state was saved with other data: some row's length has changed.")
+        self._epoch, self._done, self._pass, self._was_restored = state["epoch"], done, None, True
+
+    def _lengths(self, done: Done) -> str | None:
+        return self._digest_of_widths if any(options.needs_widths for options, _ in done) else None
+
+    @cached_property
+    def _digest_of_widths(self) -> str:
+        return digest(_widths(self._dataset).astype(np.int32, copy=False))
 
 
 def _widths(dataset: Any) -> Array:

@@ -1,11 +1,13 @@
 """The adapter: the one file that imports `tokenizers`."""
 
 import gc
+import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
+from weakref import WeakSet
 
 import tokenizers
 from torch.utils.data import get_worker_info
@@ -89,6 +91,8 @@ def normalizer(specs: Sequence[Spec]) -> Callable[[str], str]:
 class Library:
     """A private copy of a tokenizer that gives bare ids: no truncation, template or padding."""
 
+    _loaded: ClassVar["WeakSet[Library]"] = WeakSet()
+
     def __init__(self, config: str, split_special_tokens: bool) -> None:
         self.config = config
         self.split_special_tokens = split_special_tokens
@@ -110,6 +114,16 @@ class Library:
         tokenizer.encode_special_tokens = split_special_tokens
         if tokenizer.decoder is None and self._tokens_spell_the_text():
             tokenizer.decoder = tokenizers.decoders.Fuse()
+        self._loaded.add(self)
+
+    @cached_property
+    def key(self) -> str:
+        return hashlib.sha1(self.config.encode(), usedforsecurity=False).hexdigest()
+
+    @classmethod
+    def loaded(cls, key: str | None) -> "Library | None":
+        """One in this process with that key."""
+        return next((library for library in list(cls._loaded) if library.key == key), None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Library, (self.config, self.split_special_tokens)
@@ -189,6 +203,13 @@ class Library:
                 return list(encode(texts, add_special_tokens=False))
             # A batch of one stays off the library's thread pool, which does not survive a fork.
             return [encode([text], add_special_tokens=False)[0] for text in texts]
+
+    def words(self, text: str) -> list[str]:
+        """What the model is given for a text."""
+        normalize, split = self._tokenizer.normalizer, self._tokenizer.pre_tokenizer
+        with _ordinary_errors():
+            text = text if normalize is None else normalize.normalize_str(text)
+            return [text] if split is None else [word for word, _ in split.pre_tokenize_str(text)]
 
     def encode_words(self, words: Sequence[str]) -> tuple[list[list[int]], list[int]]:
         """The model's ids for ready-split words, and how many bytes of each word they stand for."""

@@ -50,6 +50,7 @@ class PackedDataset(Indexed):
     @cached_property
     def identity(self) -> dict[str, str]:
         identity = self._documents.identity
+        identity = identity | {"data": digest(identity["data"], self._plan.sizes)}
         return identity | {"rules": digest(identity["rules"], self._packer.length, self._packer.overflow)}
 
     def __repr__(self) -> str:

@@ -32,8 +32,9 @@ _PLANES = ("input_ids", "position_ids", "labels")
 
 @kernel
 def _write(
-    ids: Array, id_starts: Array, labels: Array, label_starts: Array, sizes: Array, edges: Array, pad: int, out: Array
-) -> None:
+    ids: Array, id_starts: Array, labels: Array, label_starts: Array, sizes: Array, edges: Array, pad: int,
+    most_positions: int, out: Array,
+) -> None:  # fmt: skip
     """What is left of a pack is one more document, of pads, so that it too is kept apart."""
     for pack in range(len(edges) - 1):
         at, own_ids, positions, own_labels = 0, out[0, pack], out[1, pack], out[2, pack]
@@ -44,8 +45,8 @@ def _write(
             for position in range(sizes[piece]):
                 positions[at + position] = position
             at += sizes[piece]
-        for position in range(len(own_ids) - at):
-            own_ids[at + position], positions[at + position], own_labels[at + position] = pad, position, IGNORED
+        for place in range(at, len(own_ids)):
+            own_ids[place], positions[place], own_labels[place] = pad, (place - at) % most_positions, IGNORED
 
 
 class PackedPipeline(Pipeline):
@@ -136,11 +137,11 @@ class Packer:
         ready = examples if isinstance(examples, Ready) else documents.pipeline.ready(examples)
         ids = ready.planes["input_ids"]
         labels, starts = ready.planes.get("labels", ids), real_spans(ready)[places, 0] + plan.starts
-        count = len(plan.edges) - 1
+        count, most_positions = len(plan.edges) - 1, self.pipeline.config.model.max_length or self.length
         out = np.empty((len(_PLANES), count, self.length), np.int32)
         _write(
             ids.ids, ids.bounds[places, 0] + starts, labels.ids, labels.bounds[places, 0] + starts,
-            plan.sizes, plan.edges, self.pipeline.settings.padding.id, out,
+            plan.sizes, plan.edges, self.pipeline.settings.padding.id, most_positions, out,
         )  # fmt: skip
         bounds = bounds_of(np.full(count, self.length))
         planes = {name: Tokens(plane.reshape(-1), bounds) for name, plane in zip(_PLANES, out, strict=True)}

@@ -4,14 +4,16 @@ import copy
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from multiprocessing.context import get_spawning_popen
 from typing import Any, Unpack
 
 import numpy as np
 from torch.utils.data import IterableDataset, get_worker_info
 
-from tokdata.batching.ranks import check_ranks, is_distributed, outer_sharder
+from tokdata.batching.ranks import check_ranks, is_distributed
 from tokdata.batching.state import State, check_state, identity_of, new_state
+from tokdata.callers import is_accelerates_own_count, outer_sharder
 from tokdata.collator import Collator, DatasetCollator
 from tokdata.config.rules import Rules
 from tokdata.encoder import Encoder, TokenizerLike, configured, encoder_of
@@ -25,6 +27,7 @@ from tokdata.source.selection import Selection
 from tokdata.streaming.parts import FileParts, IterableParts, Parts, TableParts, is_read_in_order
 from tokdata.streaming.walk import Place, Recipe, Walk
 from tokdata.tasks.task import Task
+from tokdata.view.rules import rules_html
 
 
 class TokenizingStream(IterableDataset[StreamItem]):
@@ -78,7 +81,7 @@ class TokenizingStream(IterableDataset[StreamItem]):
             label_type(head.fields.labels)
         self._recipe = Recipe(pipeline, parts, label_type, bool(shuffle), int(seed), int(buffer_bytes), bool(even))
         # Each worker counts its own passes: the parent never learns that one has begun.
-        self._epochs = SharedNumbers(MOST_WORKERS)
+        self._epochs, self._was_restored = SharedNumbers(MOST_WORKERS), SharedNumbers(1)
         self._walk: Walk | None = None
         self._resumed: State | None = None
         self.collate: Collator = DatasetCollator(pipeline, parts.selection)
@@ -112,6 +115,8 @@ class TokenizingStream(IterableDataset[StreamItem]):
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's order. Without this, each pass is the next epoch."""
+        if self._was_restored.values[0] and is_accelerates_own_count():
+            return
         np.asarray(self._epochs.values)[:] = epoch
         self._walk = None
         if self._resumed and self._resumed["epoch"] != epoch:
@@ -124,7 +129,7 @@ class TokenizingStream(IterableDataset[StreamItem]):
 
     def _check_run(self) -> None:
         self._is_distributed |= is_distributed()
-        sharder, packer = outer_sharder(self._ranks[1]), self._recipe.packer
+        sharder, packer = outer_sharder(self._ranks[1], shuffles=self._recipe.shuffle), self._recipe.packer
         if type(sharder).__name__ == "DataLoaderDispatcher" and packer and packer.pipeline.flash:
             raise ValueError(
                 "Accelerate is dispatching this stream's batches, which would slice their cumulative lengths. Pass it "
@@ -139,15 +144,22 @@ class TokenizingStream(IterableDataset[StreamItem]):
     def __iter__(self) -> Iterator[StreamItem]:
         self._check_run()
         place, resumed, self._resumed = self._place(), self._resumed, None
-        slot = place.worker % MOST_WORKERS
-        epoch = resumed["epoch"] if resumed else self._epochs.values[slot]
-        if resumed and resumed["position"] and resumed["place"] != place._asdict():
+        position, self._walk = resumed and resumed["position"], None
+        if resumed:
+            self._epochs.values[place.worker % MOST_WORKERS] = resumed["epoch"]
+        if resumed and position and resumed["place"] != place._asdict():
             raise ValueError(
                 f"The state is of {resumed['place']}, and this is {place._asdict()}. A stream resumes only on the same "
                 "ranks and workers, each from its own state."
             )
-        self._epochs.values[slot] = epoch + 1
-        self._walk = Walk(self._recipe, place, epoch, resumed["position"] if resumed else None, self._is_distributed)
+        # A loader may make an iterator early or never use it, so a new epoch begins only at the first item.
+        return self._begin(position) if position else chain.from_iterable(map(self._begin, [None]))
+
+    def _begin(self, position: State | None) -> Iterator[StreamItem]:
+        place, epochs = self._place(), self._epochs.values
+        epoch = epochs[place.worker % MOST_WORKERS]
+        epochs[place.worker % MOST_WORKERS] = epoch + 1
+        self._walk = Walk(self._recipe, place, epoch, position, self._is_distributed)
         return self._walk.items()
 
     @cached_property
@@ -168,9 +180,13 @@ class TokenizingStream(IterableDataset[StreamItem]):
 
     def load_state_dict(self, state: State) -> None:
         check_state(state, "stream", self._identity)
-        self._resumed = copy.deepcopy(state)
+        self._resumed, self._was_restored.values[0] = copy.deepcopy(state), 1
         self._recipe.pipeline.set_random_state(state["random"])
 
     def __repr__(self) -> str:
         packer = self._recipe.packer
         return f"<TokenizingStream{f' of packs of {packer.length:,} tokens' if packer else ''}, {self.encoder!r}>"
+
+    def _repr_html_(self) -> str:
+        pipeline = self._recipe.pipeline
+        return rules_html(f"TokenizingStream, {pipeline.config.name}", pipeline)

@@ -68,7 +68,7 @@ def _in_bytes(text: str, spans: list[Span]) -> list[Span]:
 
 
 class ChatPipeline(DecoderPipeline):
-    may_leave_rows_out = True
+    may_leave_rows_out = texts_have_markers = True
 
     def __init__(self, plain: Pipeline, task: Task, defaults: Rules | None = None) -> None:
         super().__init__(plain, task, defaults)
@@ -118,6 +118,9 @@ class ChatPipeline(DecoderPipeline):
             counts.append(len(turns))
         owners = np.repeat(np.arange(len(rows)), counts)
         return Texts.of_bytes(texts), np.array(spans, np.int64).reshape(-1, 2), owners
+
+    def texts(self, columns: Columns, rows: Array) -> list[Texts]:
+        return [self._rendered(columns, rows)[0]]
 
     def _encode_text(self, columns: Columns, rows: Array) -> Ready:
         texts, spans, owners = self._rendered(columns, rows)

@@ -6,14 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from tokdata.config.library import Library
+from tokdata.config.spelling import BYTE_SYMBOLS, Spelling
 from tokdata.ragged import Array
-from tokdata.tokenize.models.alphabet import BYTE_SYMBOLS
 
 _NEW, _INSIDE, _LETTER, _SIGN, _BLANK, _APOSTROPHE = range(6)
 """What a token begins or ends with. _NEW always parts two words, and _INSIDE never does."""
 EVERY_TOKEN = np.array([_NEW, _NEW]), np.ones((6, 6), np.bool_)
-_BYTES = str.maketrans(BYTE_SYMBOLS, bytes(range(256)).decode("latin-1"))
-_FALLBACK = re.compile("<0x([0-9A-F]{2})>")
 # The first bytes of Thai, Lao, kana and ideographs, whose words no space parts.
 _UNSPACED = re.compile(rb"[\xe3-\xe9]|\xe0[\xb8-\xbb]")
 
@@ -37,18 +35,16 @@ def word_rule(library: Library, tokens: Sequence[str]) -> tuple[Array, Array]:
     starts = np.zeros((6, 6), np.bool_)
     starts[_NEW], starts[:, _NEW] = True, True
     prefix, suffix = map(library.option, ("continuing_subword_prefix", "end_of_word_suffix"))
-    steps = [*library.normalizers, *library.pre_tokenizers]
-    markers = [step["replacement"] for step in steps if step["type"] == "Metaspace"]
-    markers += [step["content"] for step in steps if step.get("pattern") == {"String": " "} and step.get("content")]
+    spelling = Spelling(library)
     if prefix:
         kinds = [(_INSIDE if token.startswith(prefix) else _NEW, _LETTER) for token in tokens]
     elif suffix:
         kinds = [(_LETTER, _NEW if token.endswith(suffix) else _LETTER) for token in tokens]
-    elif any(step["type"] == "ByteLevel" for step in steps) and BYTE_SYMBOLS[32] in tokens:
-        kinds = [_kinds(token.translate(_BYTES).encode("latin-1", "replace")) for token in tokens]
+    elif spelling.is_byte_level and BYTE_SYMBOLS[32] in tokens:
+        kinds = [_kinds(spelling(token)) for token in tokens]
         starts[_LETTER, [_SIGN, _APOSTROPHE]] = starts[_SIGN, _LETTER] = True  # As their patterns split.
-    elif markers or " " in tokens:
-        kinds = [_kinds(_spelling(token, markers[0] if markers else " ")) for token in tokens]
+    elif spelling.space_marker or " " in tokens:
+        kinds = [_kinds(spelling(token)) for token in tokens]
     elif library.model_type == "WordLevel":
         return EVERY_TOKEN
     else:
@@ -57,8 +53,3 @@ def word_rule(library: Library, tokens: Sequence[str]) -> tuple[Array, Array]:
     added = {token.content for token in library.added_tokens}
     kinds_array[[token in added for token in tokens]] = _NEW
     return kinds_array, starts
-
-
-def _spelling(token: str, marker: str) -> bytes:
-    byte = _FALLBACK.fullmatch(token)
-    return bytes.fromhex(byte[1]) if byte else token.replace(marker, " ").encode()

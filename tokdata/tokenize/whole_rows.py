@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tokdata.config.library import Encoding, Library, LibraryError
+from tokdata.config.spelling import BYTE_SYMBOLS
 from tokdata.config.template import Trim
 from tokdata.ragged import Array, Tokens
-from tokdata.tokenize.models.alphabet import BYTE_SYMBOLS
 
 _GAP, _GAP_ID = "\0vanished\0", 2**31 - 1
 _UTF8_BYTES = [*range(0xC0), *range(0xC2, 0xF5)]

@@ -3,22 +3,12 @@
 import numpy as np
 
 from tokdata.config.library import Library
+from tokdata.config.spelling import BYTE_SYMBOLS
 from tokdata.jit import char_at, inlined, kernel, signed, unsigned
 from tokdata.ragged import Array, Tokens
 from tokdata.tokenize.pieces import ROW_END, TOKEN, Pieces, span_at
 
 VANISHES = -1
-
-
-def _byte_symbols() -> str:
-    """How a byte-level vocabulary spells each byte: as itself if visible, else from U+0100 on."""
-    stand_ins = map(chr, range(256, 512))
-    return "".join(
-        chr(byte) if chr(byte).isprintable() and byte != ord(" ") else next(stand_ins) for byte in range(256)
-    )
-
-
-BYTE_SYMBOLS = _byte_symbols()
 
 
 @inlined

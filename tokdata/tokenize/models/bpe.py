@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tokdata.config.library import Library
+from tokdata.config.spelling import BYTE_SYMBOLS
 from tokdata.jit import inlined, kernel, signed, unsigned
 from tokdata.ragged import Array, Texts, bounds_of
 from tokdata.tokenize.chars import codes_of
-from tokdata.tokenize.models.alphabet import BYTE_SYMBOLS, symbol_at, symbol_ids
+from tokdata.tokenize.models.alphabet import symbol_at, symbol_ids
 from tokdata.tokenize.models.merges import EDGE, GROUP, index_merges, merge_group, scratch
 from tokdata.tokenize.models.words import Answers, byte_fallback_ids
 from tokdata.tokenize.pieces import NoFastPath, longest_span, span_at

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tokdata.config.library import Library
+from tokdata.config.spelling import BYTE_SYMBOLS
 from tokdata.jit import kernel
 from tokdata.ragged import Array, Texts, Tokens, lengths_of
-from tokdata.tokenize.models.alphabet import BYTE_SYMBOLS
 from tokdata.tokenize.pieces import ROW_END, Step, gather
 
 

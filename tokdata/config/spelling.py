@@ -1,0 +1,41 @@
+"""The text that a token stands for, from how its vocabulary spells it."""
+
+import re
+
+from tokdata.config.library import Library
+
+_FALLBACK = re.compile("<0x([0-9A-F]{2})>")
+
+
+def _byte_symbols() -> str:
+    """How a byte-level vocabulary spells each byte: as itself if visible, else from U+0100 on."""
+    stand_ins = map(chr, range(256, 512))
+    return "".join(
+        chr(byte) if chr(byte).isprintable() and byte != ord(" ") else next(stand_ins) for byte in range(256)
+    )
+
+
+BYTE_SYMBOLS = _byte_symbols()
+_BYTES = str.maketrans(BYTE_SYMBOLS, bytes(range(256)).decode("latin-1"))
+
+
+class Spelling:
+    def __init__(self, library: Library) -> None:
+        steps = [*library.normalizers, *library.pre_tokenizers]
+        markers = [step["replacement"] for step in steps if step["type"] == "Metaspace"]
+        markers += [
+            step["content"] for step in steps if step.get("pattern") == {"String": " "} and step["type"] == "Replace"
+        ]
+        self.space_marker: str | None = next(filter(None, markers), None)
+        self.is_byte_level = any(step["type"] == "ByteLevel" for step in steps)
+        self._added = {token.content for token in library.added_tokens}
+
+    def __call__(self, token: str) -> bytes:
+        """UTF-8, which may begin or end inside a character."""
+        if token in self._added:
+            return token.encode()
+        if self.is_byte_level:
+            return token.translate(_BYTES).encode("latin-1", "replace")
+        if byte := _FALLBACK.fullmatch(token):
+            return bytes.fromhex(byte[1])
+        return token.replace(self.space_marker or " ", " ").encode()

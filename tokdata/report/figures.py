@@ -1,0 +1,115 @@
+"""A report's figures, as plain values."""
+
+import string
+import warnings
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tokdata.batching.order import numbered
+from tokdata.batching.plan import Options, plan
+from tokdata.notices import TokdataWarning
+from tokdata.packing.plan import plan_packs
+from tokdata.pipeline import Pipeline
+from tokdata.ragged import Array
+from tokdata.report.advice import advice_on
+from tokdata.report.losses import fate_of
+from tokdata.report.survey import DOUBLED, EMPTY, SPECIAL, UNKNOWN, VANISHED, Survey
+from tokdata.report.vocabulary import unreachable_tokens
+from tokdata.source.select import Columns
+from tokdata.view.rules import rules_of
+
+Figures = dict[str, Any]
+_BINS, _LISTED, _SHORTEST_PACK = 12, 20, 1024
+_PROBES = " \n" + string.ascii_letters + string.digits + string.punctuation + "é中😀"
+
+
+def config_figures(pipeline: Pipeline, *, probe: bool) -> Figures:
+    library = pipeline.config.library
+    unreachable = unreachable_tokens(library, pipeline.settings.padding.id)
+    figures: Figures = {
+        "tokenizer": {"name": pipeline.config.name, "model": library.model_type, "path": pipeline.path},
+        "rules": [rule._asdict() for rule in rules_of(pipeline)],
+        "vocabulary": {
+            "size": library.size(with_added_tokens=True),
+            "unreachable": len(unreachable),
+            "unreachable_examples": unreachable[:_LISTED],
+        },
+    }
+    if probe:
+        fates = {char: fate_of(pipeline.engine, char) for char in _PROBES}
+        figures["characters"] = {
+            fate: "".join(c for c in fates if fates[c] == fate) for fate in ("unknown", "vanished")
+        }
+    return figures
+
+
+def _histogram(lengths: Array, limit: int | None) -> list[dict[str, int]]:
+    """Even bins for nearly all rows, one for the long tail, and an edge at the limit."""
+    least, most, common = int(lengths.min()), int(lengths.max()), int(np.quantile(lengths, 0.995, method="higher"))
+    step = 2 ** int(np.ceil(np.log2(max((common - least) / _BINS, 1))))
+    tops = {*range((least + step - 1) // step * step, common + step, step), most, limit or most}
+    edges = [least - 1, *sorted(top for top in tops if least <= top <= most)]
+    counts = np.bincount(np.searchsorted(edges, lengths), minlength=len(edges))[1:].tolist()
+    return [{"from": a + 1, "to": b, "rows": n} for (a, b), n in zip(pairwise(edges), counts, strict=True)]
+
+
+def _padding(pipeline: Pipeline, lengths: Array, batch_size: int) -> Figures:
+    padding, tokens = pipeline.settings.padding, max(int(lengths.sum()), 1)
+    limit = pipeline.settings.truncation and pipeline.settings.truncation.max_length
+    width = padding.width(max(int(lengths.max()), limit or 0))
+
+    def in_batches(by_length: bool) -> float:
+        options = Options(batch_size, None, by_length, True, 0, False, 1)
+        items, bounds = plan(numbered(len(lengths)), lengths if by_length else None, options, 0)
+        starts = np.sort(bounds[:, 0, 0])
+        widths = np.maximum.reduceat(lengths[items], starts).astype(np.int64)
+        return float(1 - tokens / max((widths + -widths % padding.multiple) @ np.diff(starts, append=len(items)), 1))
+
+    pack = max(limit or 0, _SHORTEST_PACK)
+    packs = len(plan_packs(lengths, pack, "split").edges) - 1
+    shares = {
+        "fixed": 1 - tokens / max(width * len(lengths), 1),
+        "longest": in_batches(False),
+        "by_length": in_batches(True),
+    }
+    shares["packed"] = 1 - tokens / max(packs * pack, 1)
+    return {"batch_size": batch_size, "width": width, "pack_length": pack} | {k: max(v, 0.0) for k, v in shares.items()}
+
+
+def data_figures(
+    pipeline: Pipeline, columns: Columns, rows: Array, window_lengths: Array | None, batch_size: int
+) -> Figures:
+    figures: Figures = config_figures(pipeline, probe=False) | {"rows": len(rows)}
+    if not len(rows):
+        return figures
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", TokdataWarning)
+        survey = Survey(pipeline, columns, rows)
+    whole, truncation = survey.lengths, None if columns.ready else pipeline.settings.truncation
+    limit = truncation.max_length if truncation else None
+    kept = np.minimum(whole, limit) if limit else whole
+    cut = whole - kept if window_lengths is None else np.zeros_like(whole)
+    lengths = (kept if window_lengths is None else window_lengths).astype(np.int32)
+    model_limit = pipeline.config.model.max_length
+    median, p99 = np.quantile(whole, [0.5, 0.99], method="higher").tolist()
+    figures["vocabulary"]["used"] = int(np.count_nonzero(survey.uses))
+    figures |= {
+        "items": len(lengths),
+        "tokens": int(lengths.sum(dtype=np.int64)),
+        "lengths": {
+            "min": int(whole.min()), "median": median, "p99": p99, "max": int(whole.max()), "limit": limit,
+            "model_limit": model_limit, "past_model_limit": int((lengths > model_limit).sum()) if model_limit else 0,
+            "histogram": _histogram(whole, limit or model_limit),
+        },
+        "cut": {"rows": int(np.count_nonzero(cut)), "tokens": int(cut.sum())},
+        "unknown": survey.rows_with(UNKNOWN),
+        "vanished": survey.rows_with(VANISHED),
+        "empty": survey.rows_with(EMPTY),
+        "special_text": survey.rows_with(SPECIAL),
+        "double_bos": survey.rows_with(DOUBLED),
+        "scored": survey.scored / survey.labelled if survey.labelled else getattr(pipeline.task, "probability", None),
+        "padding": _padding(pipeline, lengths, batch_size),
+    }  # fmt: skip
+    return figures | {"advice": [{"argument": argument, "why": why} for argument, why in advice_on(figures, pipeline)]}

@@ -1,0 +1,38 @@
+"""The report that users hold."""
+
+import copy
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from tokdata.view.report import report_html, report_text
+
+
+class Report:
+    """Made by `dataset.report()`. It draws itself in a notebook, and prints as text."""
+
+    def __init__(self, figures: dict[str, Any]) -> None:
+        self._figures = figures
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every figure, as plain values that JSON can hold."""
+        return copy.deepcopy(self._figures)
+
+    def to_html(self) -> str:
+        """A whole page, with no scripts and nothing to fetch."""
+        return report_html(self._figures, standalone=True)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a page, JSON or text, as the path ends in .html, .json or .txt."""
+        path = Path(path).expanduser()
+        forms = {".html": self.to_html, ".json": lambda: json.dumps(self._figures, indent=2), ".txt": self.__repr__}
+        if path.suffix.lower() not in forms:
+            raise ValueError(f"A report is saved as {', '.join(forms)}; got {str(path)!r}.")
+        path.write_text(forms[path.suffix.lower()]() + "\n", encoding="utf-8")
+
+    def _repr_html_(self) -> str:
+        return report_html(self._figures, standalone=False)
+
+    def __repr__(self) -> str:
+        return report_text(self._figures)

@@ -1,0 +1,1 @@
+"""How batches, rules and reports look in a notebook and in a terminal."""
