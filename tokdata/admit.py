@@ -18,6 +18,13 @@ def check_size(texts: Texts, settings: Settings) -> None:
         )
 
 
+def check_vocabulary(config: Config) -> None:
+    largest = config.library.largest_id
+    config.library.forget_model()
+    if largest >= 2**31 - 1:
+        raise ValueError(f"{config.name} has a token with the id {largest}, and ids must be below 2**31 - 1.")
+
+
 def check_tokenizer(fingerprints: frozenset[str], config: Config) -> None:
     if fingerprints and fingerprints != {tokenizer_fingerprint(config.library)}:
         raise ValueError(

@@ -103,11 +103,7 @@ class TokenizingDataset(Indexed):
     def widths(self) -> Array:
         ready, padding = self._columns.ready, self._pipeline.settings.padding
         lengths = lengths_of(ready["input_ids"].bounds)[self.rows].astype(np.int32) if ready else self.lengths
-        if not padding.length and padding.multiple == 1:
-            return lengths
-        widths: Array = np.maximum(lengths, padding.length or 0)
-        widths += -widths % padding.multiple
-        return widths
+        return padding.widths(lengths)
 
     @cached_property
     def identity(self) -> dict[str, str]:

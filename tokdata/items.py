@@ -14,7 +14,7 @@ from tokdata.batch import FILLER, SOURCE_ROW, Batch, Item
 from tokdata.callers import check_collator_of_packs
 from tokdata.origin import Origin
 from tokdata.pipeline import Pipeline
-from tokdata.ragged import Array, Examples, Ready
+from tokdata.ragged import MARKS, Array, Examples, Ready
 from tokdata.source.fields import Fields
 
 _BYTES_A_ROW = 128
@@ -75,17 +75,40 @@ class Unpadded(NamedTuple):
         return Batch(inputs, extras, pipeline.origin)
 
     def item(self, position: int) -> Item:
-        """A row as the library would encode it alone: a batch of one, less the batch dimension."""
-        batch = self.take(np.array([position])).batch(finished=False)
-        item = Item({name: tensor[0] for name, tensor in batch.items()})
-        item.extras = {name: values[0] for name, values in batch.extras.items()}
-        item.origin = batch.origin
-        if self.pipeline.is_packed:
+        return self.take(np.array([position])).items()[0]
+
+    def items(self) -> list[Item]:
+        """Each row as the library would encode it alone: a batch's row, less the pads that its neighbours cause."""
+        pipeline, count = self.pipeline, len(self.examples.rows)
+        if count > 1 and (pipeline.has_free_labels or self.fields.fillers is not None):
+            return list(map(self.item, range(count)))
+        if pipeline.is_packed:
             check_collator_of_packs()
-            item.is_pack = True
-        else:
-            item.extras[SOURCE_ROW] = int(item.extras[SOURCE_ROW])
-        return item
+        batch = self.batch(finished=False)
+        rows = self._trimmed(batch) if count > 1 else {name: tensor.unbind() for name, tensor in batch.items()}
+        extras = {name: values.tolist() if torch.is_tensor(values) else values for name, values in batch.extras.items()}
+        items = [Item(zip(rows, values, strict=True)) for values in zip(*rows.values(), strict=True)]
+        for item, values in zip(items, zip(*extras.values(), strict=True), strict=True):
+            item.extras, item.origin = dict(zip(extras, values, strict=True)), batch.origin
+            item.is_pack = pipeline.is_packed
+        return items
+
+    def _trimmed(self, batch: Batch) -> dict[str, Sequence[torch.Tensor]]:
+        padding, width = self.pipeline.settings.padding, batch["input_ids"].shape[1]
+        widths = padding.widths(self.pipeline.lengths(self.examples))
+        starts = (width - widths) * padding.on_left
+        places = list(map(slice, starts.tolist(), (starts + widths).tolist()))
+        rows: dict[str, Sequence[torch.Tensor]] = {}
+        for name, tensor in batch.items():
+            if name in MARKS:
+                rows[name] = (tensor - torch.from_numpy(starts)).unbind()
+            elif name == "labels" and self.fields.labels is not None:
+                rows[name] = tensor.unbind()
+            else:  # Copied, so that an item does not hold on to the whole batch.
+                rows[name] = [
+                    torch.from_numpy(row[own].copy()) for row, own in zip(tensor.numpy(), places, strict=True)
+                ]
+        return rows
 
 
 class Items(UserList[Item]):
@@ -99,7 +122,7 @@ class Items(UserList[Item]):
 
     @cached_property
     def data(self) -> list[Item]:  # type: ignore[override]
-        return [self._unpadded.item(position) for position in range(len(self))]
+        return self._unpadded.items()
 
     @property
     def untouched(self) -> Unpadded | None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from tokdata.admit import check_ids, check_not_packed, check_size, check_tokenizer
+from tokdata.admit import check_ids, check_not_packed, check_size, check_tokenizer, check_vocabulary
 from tokdata.config.library import Library
 from tokdata.config.locate import Config, load_config
 from tokdata.config.rules import Rules, check_rules
@@ -19,7 +19,7 @@ from tokdata.layout.truncate import Truncator
 from tokdata.loss import LossWatch, named
 from tokdata.notices import numbered_by
 from tokdata.origin import Origin
-from tokdata.ragged import Array, Examples, Ready, Texts, Tokens
+from tokdata.ragged import Array, Examples, Ready, Texts, Tokens, lengths_of
 from tokdata.source.encoded import IDS
 from tokdata.source.select import Columns, Inputs, holds_ids, ready_inputs, select, text_inputs
 from tokdata.source.selection import Selection
@@ -34,6 +34,7 @@ from tokdata.tokenize.whole_rows import RowError
 class _Layout(NamedTuple):
     truncate: Truncator | None
     pad: Padder
+    special_count: int
 
 
 class Pipeline:
@@ -41,6 +42,8 @@ class Pipeline:
 
     task: Any = None
     is_packed = False
+    has_free_labels = False
+    """Whether the labels are a sequence of their own, and not one for each token."""
     texts_have_markers = False
     may_leave_rows_out = False
     """Whether it takes encoding to know which rows can be used."""
@@ -59,6 +62,7 @@ class Pipeline:
         self.layout(pair=False)
         # Settled now, so that forked workers inherit the fast path and do not each build it every epoch.
         self.keeps_ids = not settings.offsets and engine.is_worth_keeping
+        check_vocabulary(config)
 
     @classmethod
     def load(cls, tokenizer: object, rules: Mapping[str, Any]) -> "Pipeline":
@@ -89,7 +93,7 @@ class Pipeline:
         if pair not in self._layouts:
             settings, template = self.settings, self.template(pair=pair)
             truncator = Truncator(settings.truncation, template) if settings.truncation else None
-            self._layouts[pair] = _Layout(truncator, Padder(settings, template))
+            self._layouts[pair] = _Layout(truncator, Padder(settings, template), template.special_count)
         return self._layouts[pair]
 
     def is_pair(self, columns: Columns) -> bool:
@@ -111,6 +115,8 @@ class Pipeline:
             check_ids(columns.ready[IDS], self.config.library, self.settings)
             if not self.is_packed:
                 check_not_packed(columns.ready)
+        if self.rules.get("truncation") == "only_second" and columns.first.bounds.size and not self.is_pair(columns):
+            raise ValueError("truncation='only_second' is for pairs, and each of these rows has no second text.")
         for texts in filter(None, (columns.first, columns.second)):
             check_size(texts, self.settings)
         if table.is_mapped:
@@ -205,6 +211,14 @@ class Pipeline:
         if isinstance(examples, Ready):
             return self._pad_ready.compact(examples)
         return self.layout(pair=examples.second is not None).pad.ready(examples)
+
+    def lengths(self, examples: Examples | Ready) -> Array:
+        """In their template, with any pads that stored rows already have."""
+        if isinstance(examples, Ready):
+            return lengths_of(examples.planes[IDS].bounds)
+        first, second, _ = examples
+        lengths = lengths_of(first.bounds) + self.layout(pair=second is not None).special_count
+        return lengths + lengths_of(second.bounds) if second else lengths
 
     def flat(self, ready: Ready) -> dict[str, Tokens]:
         return self._pad_ready.flat(ready)

@@ -37,10 +37,8 @@ def real_spans(ready: Ready) -> Array:
 
 
 def lengths_in(pipeline: Pipeline, examples: Examples | Ready) -> Array:
-    if isinstance(examples, Ready):
-        return lengths_of(real_spans(examples))
-    specials = pipeline.template(pair=examples.second is not None).special_count
-    return sum((lengths_of(tokens.bounds) for tokens in examples[:2] if tokens), np.full(len(examples.rows), specials))
+    """Less any pads."""
+    return lengths_of(real_spans(examples)) if isinstance(examples, Ready) else pipeline.lengths(examples)
 
 
 def with_progress(stretches: Sequence[Array], label: str) -> Iterator[Array]:

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from tokdata.config.locate import Config
 from tokdata.config.rules import Rules
 from tokdata.config.special import check_named_tokens, pad_id
+from tokdata.ragged import Array
 
 MAX_ROW_BYTES = 32 << 20
 
@@ -33,6 +36,14 @@ class Padding:
     def width(self, longest: int) -> int:
         width = max(longest, self.length or 0)
         return width + -width % self.multiple
+
+    def widths(self, lengths: Array) -> Array:
+        """Of rows that are each padded alone."""
+        if not self.length and self.multiple == 1:
+            return lengths
+        widths: Array = np.maximum(lengths, self.length or 0)
+        widths += -widths % self.multiple
+        return widths
 
 
 @dataclass(frozen=True)

@@ -114,9 +114,8 @@ class Survey:
         ready = self._cut.ready(examples)
         if labels := ready.planes.get("labels"):
             count = int(np.count_nonzero(labels.ids[positions_in(labels.bounds)] != IGNORED))
-            is_own_sequence = getattr(self._cut, "has_free_labels", False)
             self.scored += count
-            self.labelled += int(lengths_in(self._cut, ready).sum()) + count * is_own_sequence
+            self.labelled += int(lengths_in(self._cut, ready).sum()) + count * self._cut.has_free_labels
 
     def rows_with(self, flag: int) -> dict[str, Any]:
         examples = [{"row": row, "text": text} for row, text in self._excerpts[flag].items()]

@@ -1,6 +1,9 @@
 """Rows that already hold `input_ids`."""
 
+from array import array
 from collections.abc import Mapping
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -22,9 +25,9 @@ def is_encoded(row: object) -> bool:
 
 
 def _array(value: Any, dimensions: int) -> Array:
-    array = value.numpy() if torch.is_tensor(value) else np.asarray(value)
+    row = value.numpy() if torch.is_tensor(value) else np.asarray(value)
     # A tokenizer asked for tensors wraps even one row in a batch.
-    return array[0] if array.ndim == dimensions + 1 and len(array) == 1 else array
+    return row[0] if row.ndim == dimensions + 1 and len(row) == 1 else row
 
 
 def has_token_labels(column: Column) -> bool:
@@ -58,21 +61,35 @@ def _read_marks(table: Table, name: str) -> Tokens:
 def _read_plane(table: Table, name: str) -> Tokens:
     column = table.stored(name)
     if not isinstance(column, list) and _is_plain(column):
-        tokens = Tokens(*flatten(column, in_place=table.is_mapped))
-        return tokens if table.order is None else tokens.take(table.order)
+        stored = Tokens(*flatten(column, in_place=table.is_mapped))
+        return stored if table.order is None else stored.take(table.order)
     column = table.values(name)
+    if name != OFFSETS and isinstance(column, list) and (tokens := _all_at_once(column)):
+        return tokens
     dimensions, arrays = 2 if name == OFFSETS else 1, []
     for row, value in enumerate(python_values(column)):
         if value is None:
             raise ValueError(f"Row {number(row)} has no {name}. Every row must have the same inputs.")
-        arrays.append(array := _array(value, dimensions))
-        if array.size and (array.ndim != dimensions or array.dtype.kind not in "iub"):
+        arrays.append(own := _array(value, dimensions))
+        if own.size and (own.ndim != dimensions or own.dtype.kind not in "iub"):
             raise ValueError(
-                f"The {name} of row {number(row)} are not one row of integers: {array.dtype}, shape {array.shape}."
+                f"The {name} of row {number(row)} are not one row of integers: {own.dtype}, shape {own.shape}."
             )
     flat = np.concatenate([np.empty(0, np.int64), *arrays], axis=None, dtype=np.int64, casting="unsafe")
     bounds = bounds_of(np.fromiter(map(len, arrays), np.int64, len(arrays)))
     return Tokens(packed(flat) if name == OFFSETS else flat, bounds)
+
+
+def _all_at_once(rows: list[Any]) -> Tokens | None:
+    """For rows that are all lists of integers, or all tensors of them. Anything else is checked row by row."""
+    kinds = set(map(type, rows))
+    with suppress(TypeError, OverflowError, RuntimeError):
+        if kinds == {list}:
+            flat = np.frombuffer(array("q", list(chain.from_iterable(rows))), np.int64)
+            return Tokens(flat, bounds_of(np.fromiter(map(len, rows), np.int64, len(rows))))
+        if kinds == {torch.Tensor} and (joined := torch.cat(rows)).dtype == torch.int64 and joined.ndim == 1:
+            return Tokens(joined.numpy(), bounds_of(np.fromiter(map(torch.Tensor.numel, rows), np.int64, len(rows))))
+    return None
 
 
 def _is_plain(column: pa.ChunkedArray) -> bool:

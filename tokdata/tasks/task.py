@@ -31,8 +31,6 @@ class TaskPipeline(Pipeline):
     refused_rules: ClassVar[tuple[str, ...]] = ()
     takes_pairs: ClassVar[bool] = False
     takes_classes: ClassVar[bool] = False
-    has_free_labels: ClassVar[bool] = False
-    """Whether the labels are a sequence of their own, and not one for each token."""
 
     def __init__(self, plain: Pipeline, task: Task, defaults: Rules | None = None) -> None:
         self.task, self._name = task, type(task).__name__
