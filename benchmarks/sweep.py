@@ -112,7 +112,7 @@ class Doors:
     def items(self):
         def ours(rows):
             dataset = self.ours(TokenizingDataset, rows)
-            return lambda: drain(map(dataset.__getitem__, range(len(dataset))))
+            drain(map(dataset.__getitem__, range(len(dataset))))
 
         def item(row):
             return [
@@ -120,7 +120,7 @@ class Doors:
                 for own in rows_of(self.encode(columns_of([row])))
             ]
 
-        return ours, lambda rows: lambda: drain(map(item, rows))
+        return partial(partial, ours), lambda rows: lambda: drain(map(item, rows))
 
     def loader(self, workers=0):
         def ours(rows):

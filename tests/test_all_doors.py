@@ -114,7 +114,7 @@ def test_every_door_agrees(shape, rules, extra_rules, use, rng):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"stride": 2, "max_length": 9, "truncation": "only_second"}, "only_second"),
+        ({"stride": 9, "max_length": 9}, "stride=9 must be below"),
         (
             {"task": WordLabels(), "return_offsets_mapping": True},
             "WordLabels does not work with return_offsets_mapping",

@@ -241,3 +241,19 @@ def test_a_collators_labels_keep_one_type():
     assert [labels.tolist() for labels in batches([1, None], [None, None])] == [[1, -100], [-100, -100]]
     with pytest.raises(ValueError, match="earlier ones were integers"):
         batches([1, 2], [2.5])
+
+
+def test_a_batch_from_a_worker_keeps_every_value_and_type():
+    inputs = {
+        "a": torch.tensor([[-128, 127]]),
+        "b": torch.tensor([128, -100]),
+        "c": torch.tensor([2**63 - 1, -(2**63)]),
+    }
+    inputs |= {
+        "large": torch.arange(2**18),
+        "empty": torch.zeros(2, 0, dtype=torch.int64),
+        "float": torch.tensor([0.5]),
+    }
+    (batch,) = DataLoader([0], collate_fn=lambda _: Batch(inputs, {"id": ["x"]}), num_workers=1)
+    torch.testing.assert_close(dict(batch), inputs, rtol=0, atol=0)
+    assert batch.extras == {"id": ["x"]}

@@ -11,7 +11,7 @@ from tests.chats import chat
 from tests.checks import batches, expects_loss
 from tests.shapes import HUB, library_tokenizer
 from tests.text import PROSE
-from tokdata import CausalLM, Chat, Completion, MaskedLM, TokenBatchSampler, TokenizingDataset
+from tokdata import CausalLM, Chat, Completion, MaskedLM, Seq2Seq, TokenBatchSampler, TokenizingDataset
 from tokdata.cli import app
 
 _rng = random.Random(0)
@@ -67,7 +67,8 @@ def test_empty_rows_special_text_and_bos_twice():
     found = figures(["a", "", "a</s>", "<s>a", "b"], "bytelevel")
     rows = {key: [entry["row"] for entry in found[key]["examples"]] for key in ("empty", "special_text", "double_bos")}
     assert rows == {"empty": [1], "special_text": [2, 3], "double_bos": [3]}
-    assert "add_special_tokens=False" in [entry["argument"] for entry in found["advice"]]
+    assert "add_special_tokens" not in str(found["advice"])
+    assert "add_special_tokens=False" in str(figures(["<s>a"], "bytelevel")["advice"])
 
 
 @expects_loss
@@ -112,7 +113,7 @@ def test_windows_pairs_ready_rows_strict_rules_and_no_rows():
     assert figures({"input_ids": [[5, 3, 0]], "attention_mask": [[1, 1, 0]]}, "wordlevel")["tokens"] == 2
     strict = figures(["a c a"], "wordlevel", max_length=2, truncation="error", on_unknown="error", task=CausalLM())
     assert (strict["cut"]["rows"], strict["unknown"]["rows"]) == (1, 1)
-    assert figures(["ab"], "bytelevel", task=MaskedLM(0.2))["scored"] == 0.2
+    assert figures(["ab"], "bytelevel", task=MaskedLM(0.2))["scored"] == 0.1
     assert "no rows" in repr(TokenizingDataset([], "wordlevel").report())
     assert figures([""], "wordlevel")["empty"]["rows"] == 1
 
@@ -143,3 +144,28 @@ def test_inspect(tmp_path):
     for arguments in [("smiles", tmp_path / "absent.csv"), ("smiles", data, "--text", "x"), ("smiles", "--html", data)]:
         result = inspect(*arguments)
         assert (result.exit_code, result.stderr.count("\n"), result.stderr[:7]) == (1, 1, "error: ")
+
+
+def test_cut_targets_and_markers_typed_in_a_chat():
+    assert figures({"q": ["a"], "t": ["b " * 9]}, "wordlevel", task=Seq2Seq("t", 4))["cut"] == {"rows": 1, "tokens": 6}
+    found = figures([chat("a", "b"), chat("a</s>", "b")], "bytelevel", task=Chat(), chat_template=TEMPLATE)
+    assert found["special_text"] == {"rows": 1, "examples": [{"row": 1, "text": "a</s>\nb"}]}
+
+
+@expects_loss
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [
+        ([chat("a", "b")] * 200 + [chat("a" * 1500, "b")], {"task": Chat(), "chat_template": TEMPLATE}),
+        ({"input_ids": [[5]] * 200 + [[5] * 22]}, {}),
+        ([("a", "b")] * 200 + [("a" * 30, "b")], {"truncation": "only_second", "max_length": 99}),
+        (["ab"], {"max_length": 128, "stride": 32, "return_overflowing_tokens": True}),
+    ],
+)
+def test_no_advice_fails_when_it_is_followed(source, options):
+    dataset = TokenizingDataset(source, "bytelevel", **options)
+    for argument in (entry["argument"] for entry in dataset.report().to_dict()["advice"]):
+        if argument.endswith(")"):
+            assert len(eval(argument, {"dataset": dataset, "TokenBatchSampler": TokenBatchSampler}))
+        else:
+            assert batches(TokenizingDataset(source, "bytelevel", **options | eval(f"dict({argument})")), 999)

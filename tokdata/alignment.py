@@ -27,7 +27,7 @@ def align(pipeline: Pipeline, columns: Columns, row: int) -> list[Alignment]:
     """One for each of the row's windows."""
     if columns.ready:
         raise ValueError("Rows that already hold input_ids have no text to align with. Pass text=.")
-    if pipeline.config.library.option("dropout"):
+    if not pipeline.repeats:
         raise ValueError("Under BPE dropout a row's tokens differ each time, so they have no alignment.")
     whole = pipeline.placed(columns, row)
     # A token's word and its text travel as one label.

@@ -1,12 +1,14 @@
 """What comes out: a batch of model inputs, and the items that it is made from."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from tokdata.origin import Origin
+from tokdata.transfer import by_value
 
 SOURCE_ROW, SOURCE_FILE, FILLER = "source_row", "source_file", "filler"
 
@@ -68,6 +70,9 @@ class Batch(dict[str, torch.Tensor]):
         from tokdata.view.chips import batch_html  # Which reads batches.
 
         return batch_html(self) if getattr(self.get("input_ids"), "ndim", 0) == 2 else None
+
+
+ForkingPickler.register(Batch, by_value)
 
 
 class Item(dict[str, torch.Tensor]):

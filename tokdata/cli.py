@@ -1,5 +1,6 @@
 """The command line."""
 
+import io
 import json
 import sys
 import warnings
@@ -39,6 +40,8 @@ MaxLength = Annotated[int | None, typer.Option(help="Cut rows to this many token
 @app.callback()
 def main() -> None:
     """Raw text and a tokenizer.json in, model-ready PyTorch batches out."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Its encoding may lack a character of a bar or a row.
 
 
 @app.command()

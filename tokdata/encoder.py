@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, Unpack, overload
 
 import numpy as np
@@ -88,12 +89,22 @@ class Encoder:
     def decode(self, ids: torch.Tensor | Array, *, skip_special_tokens: bool = True) -> Any: ...
     def decode(self, ids: Any, *, skip_special_tokens: bool = True) -> str | list[str]:
         """A string for one row of ids, and a list of strings for a matrix. Labels of -100 are skipped."""
-        values = _plain(ids)
-        values = [_plain(value) for value in values] if isinstance(values, list) else [values]
-        is_matrix = getattr(ids, "ndim", 0) == 2 or any(isinstance(value, list) for value in values[:1])
+        library = self._pipeline.config.library
+        # The library would skip them too, but only after it has looked each one up.
+        skipped = {IGNORED, *(library.special_ids & {self.pad_id} if skip_special_tokens else ())}
+        is_matrix = getattr(ids, "ndim", 0) == 2
         try:
-            rows = [[token for token in row if token != IGNORED] for row in (values if is_matrix else [values])]
-            texts = self._pipeline.config.library.decode(rows, skip_special_tokens)
+            if is_matrix:
+                matrix = np.asarray(ids.cpu() if torch.is_tensor(ids) else ids)
+                is_kept = np.logical_and.reduce([matrix != token for token in skipped])
+                flat, edges = matrix[is_kept].tolist(), [0, *is_kept.sum(1).cumsum().tolist()]
+                rows = [flat[start:end] for start, end in pairwise(edges)]
+            else:
+                values = _plain(ids)
+                values = [_plain(value) for value in values] if isinstance(values, list) else [values]
+                is_matrix = any(isinstance(value, list) for value in values[:1])
+                rows = [[token for token in row if token not in skipped] for row in (values if is_matrix else [values])]
+            texts = library.decode(rows, skip_special_tokens)
         except (TypeError, OverflowError):
             raise ValueError("decode takes a row or a matrix of token ids: integers from 0 up, or -100.") from None
         return texts if is_matrix else texts[0]

@@ -3,11 +3,10 @@
 import hashlib
 import json
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tokdata.config.library import Library, LibraryError
+from tokdata.config.library import Library, LibraryError, once_for_each
 from tokdata.config.template import read_template
 from tokdata.jit import kernel, scrambled, signed, unsigned
 from tokdata.ragged import Array
@@ -16,7 +15,6 @@ from tokdata.tokenize.pieces import byte_count
 
 _PROBES = ("a", "Hello, World's 12345 cafés.", "x = f(y)\n    ab  CCl", "中文 한국어 Ёж ﬁ")
 _HASHED_BYTES = 64 << 20
-_known: WeakKeyDictionary[Library, str] = WeakKeyDictionary()
 
 
 def _ids(library: Library, text: str) -> list[int] | None:
@@ -26,18 +24,17 @@ def _ids(library: Library, text: str) -> list[int] | None:
         return None
 
 
+@once_for_each
 def tokenizer_fingerprint(library: Library) -> str:
     """Goes by what the tokenizer does, not by how its file is written, which each version and wrapper changes."""
-    if library not in _known:
-        facts = [
-            sorted(library.vocabulary().items()),
-            library.merges() if library.model_type == "BPE" else None,
-            [_ids(library, text) for text in _PROBES],
-            [slot.id for slot in read_template(library, pair=False, add_special_tokens=True).slots],
-        ]
-        library.forget_model()
-        _known[library] = hashlib.sha256(json.dumps(facts).encode()).hexdigest()
-    return _known[library]
+    facts = [
+        sorted(library.vocabulary().items()),
+        library.merges() if library.model_type == "BPE" else None,
+        [_ids(library, text) for text in _PROBES],
+        [slot.id for slot in read_template(library, pair=False, add_special_tokens=True).slots],
+    ]
+    library.forget_model()
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 
 def digest(*facts: Any) -> str:

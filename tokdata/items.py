@@ -38,10 +38,8 @@ class Unpadded(NamedTuple):
         return Unpadded.join([self._replace(examples=self.pipeline.ready(self.examples))])
 
     def narrowed(self) -> "Unpadded":
-        """Compact rows in as little memory as will hold them."""
         assert isinstance(self.examples, Ready)
-        planes = {name: plane.narrowed() for name, plane in self.examples.planes.items()}
-        return self._replace(examples=self.examples._replace(planes=planes))
+        return self._replace(examples=self.examples.narrowed())
 
     def take(self, items: Array) -> "Unpadded":
         return Unpadded(self.pipeline, self.fields, self.examples.take(items))
@@ -53,8 +51,7 @@ class Unpadded(NamedTuple):
     def byte_count(self) -> int:
         """About what compact rows take in memory."""
         assert isinstance(self.examples, Ready)
-        planes = sum(plane.ids.nbytes for plane in self.examples.planes.values())
-        return planes + _BYTES_A_ROW * len(self.examples.rows) + self.fields.kept_bytes()
+        return self.examples.nbytes + _BYTES_A_ROW * len(self.examples.rows) + self.fields.kept_bytes()
 
     def batch(self, *, finished: bool = True) -> Batch:
         pipeline, fields, examples = self

@@ -93,4 +93,4 @@ class Notices:
 def _users_level() -> int:
     """The `stacklevel` that points a warning at the user's own line, and not into this package or a loader."""
     packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in walk_stack(sys._getframe(1)))
-    return 1 + sum(1 for _ in takewhile({"tokdata", "torch", "datasets"}.__contains__, packages))
+    return 1 + sum(1 for _ in takewhile({"tokdata", "torch", "datasets", "functools"}.__contains__, packages))

@@ -44,7 +44,6 @@ class Pipeline:
     is_packed = False
     has_free_labels = False
     """Whether the labels are a sequence of their own, and not one for each token."""
-    texts_have_markers = False
     may_leave_rows_out = False
     """Whether it takes encoding to know which rows can be used."""
 
@@ -61,7 +60,9 @@ class Pipeline:
         self.prompting: dict[bool, Pipeline] = {}
         self.layout(pair=False)
         # Settled now, so that forked workers inherit the fast path and do not each build it every epoch.
-        self.keeps_ids = not settings.offsets and engine.is_worth_keeping
+        self.path = "library (offsets)" if settings.offsets else engine.path
+        self.repeats = not config.library.option("dropout")
+        """Whether a row gets the same ids each time."""
         check_vocabulary(config)
 
     @classmethod
@@ -80,10 +81,6 @@ class Pipeline:
             config = config._replace(library=Library(config.library.config, split))
             engine = Engine(config.library)
         return Pipeline(config, engine, self.rules | changes)
-
-    @property
-    def path(self) -> str:
-        return "library (offsets)" if self.settings.offsets else self.engine.path
 
     def template(self, *, pair: bool) -> Template:
         return read_template(self.config.library, pair=pair, add_special_tokens=self.settings.add_special_tokens)
@@ -115,8 +112,6 @@ class Pipeline:
             check_ids(columns.ready[IDS], self.config.library, self.settings)
             if not self.is_packed:
                 check_not_packed(columns.ready)
-        if self.rules.get("truncation") == "only_second" and columns.first.bounds.size and not self.is_pair(columns):
-            raise ValueError("truncation='only_second' is for pairs, and each of these rows has no second text.")
         for texts in filter(None, (columns.first, columns.second)):
             check_size(texts, self.settings)
         if table.is_mapped:
@@ -143,6 +138,10 @@ class Pipeline:
     def texts(self, columns: Columns, rows: Array) -> list[Texts]:
         """What is tokenized for some rows."""
         return [texts.take(rows) for texts in (columns.first, columns.second) if texts]
+
+    def typed_texts(self, columns: Columns, rows: Array) -> Texts | None:
+        """What the rows themselves say, where `texts` has a template's text too."""
+        return None
 
     def keep(self, *, pair: bool) -> Keep | None:
         """How much of a row has to be read."""

@@ -145,6 +145,15 @@ class Ready(NamedTuple):
             planes = {name: _back_to_back([part.planes[name] for part in parts]) for name in planes}
         return cls(planes, np.arange(sum(len(part.rows) for part in parts)))
 
+    def narrowed(self) -> "Ready":
+        """In as little memory as will hold them."""
+        planes = {name: plane if name == OFFSETS else plane.narrowed() for name, plane in self.planes.items()}
+        return Ready(planes, self.rows)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(plane.ids.nbytes for plane in self.planes.values())
+
     def take(self, items: Array) -> "Ready":
         return Ready({name: plane.take(items) for name, plane in self.planes.items()}, self.rows.take(items))
 

@@ -10,12 +10,12 @@ from tokdata.pipeline import Pipeline
 from tokdata.ragged import Array, Examples, Ready
 from tokdata.source.select import Columns
 from tokdata.tokenize.bulk import Store
-from tokdata.tokenize.pieces import byte_count
 
 MAX_BYTES = 64 << 20
 """The cap on the ids that one dataset keeps."""
 SAMPLE_SHARE, _BYTES_A_ROW = 128, 40
-_ROWS_AT_ONCE = 1024
+_LABEL_BYTES, _OFFSET_BYTES = 3, 16
+_BYTES_AT_ONCE = 4 << 20
 
 
 class Reader:
@@ -43,33 +43,39 @@ class KeepingReader(Reader):
 
     def __init__(self, pipeline: Pipeline, columns: Columns, rows: Array) -> None:
         super().__init__(pipeline, columns, rows)
-        self._kept: Examples | None = None
+        self._kept: Examples | Ready | None = None
         self._rows_read = self._ids_read = 0
         self._undecided = True
 
     def read(self, items: Array) -> Examples | Ready:
+        pipeline, columns = self._pipeline, self._columns
         if self._undecided and self._rows_read > len(self.rows) // SAMPLE_SHARE:
             self._undecided = False
-            self._keep_all()
+            if get_worker_info() is None:  # A worker reads only its share, and usually lives for one pass.
+                # A row that cannot be tokenized fails when it is read, not before.
+                with suppress(MemoryError, ValueError):
+                    self._kept = self._all(self._ids_read / self._rows_read * len(self.rows))
         if self._kept:
-            return self._pipeline.fit(self._columns, self._kept.take(items))
-        examples = self._pipeline.tokenize(self._columns, self.rows.take(items))
+            kept = self._kept.take(items)
+            return kept if isinstance(kept, Ready) else pipeline.fit(columns, kept)
+        examples = super().read(items)
         if self._undecided:
             self._rows_read += len(items)
-            self._ids_read += sum(byte_count(tokens.bounds) for tokens in examples[:2] if tokens)
-        return self._pipeline.fit(self._columns, examples)
+            self._ids_read += int(pipeline.lengths(examples).sum())
+        return examples
 
-    def _keep_all(self) -> None:
-        pipeline = self._pipeline
-        if get_worker_info() is not None:  # It reads only its share, and usually lives for one pass.
-            return
+    def _all(self, expected_ids: float) -> Examples | Ready | None:
+        """A task's rows with their labels. Others uncut, so that a warning still waits for its row."""
+        pipeline, room = self._pipeline, MAX_BYTES - _BYTES_A_ROW * len(self.rows)
         largest_id = pipeline.config.library.largest_id
         dtype = np.min_scalar_type(largest_id) if largest_id < 2**16 else np.dtype(np.int32)
-        most_ids = (MAX_BYTES - _BYTES_A_ROW * len(self.rows)) // dtype.itemsize
-        if self._ids_read / self._rows_read * len(self.rows) < most_ids:
-            # A row that cannot be tokenized fails when it is read, not before.
-            with suppress(MemoryError, ValueError):
-                self._kept = pipeline.tokenize(self._columns, self.rows, Store(dtype, most_ids))
+        beside = _LABEL_BYTES * bool(pipeline.task) + _OFFSET_BYTES * pipeline.settings.offsets
+        most_ids = room // (dtype.itemsize + beside)
+        if expected_ids >= most_ids:
+            return None
+        if pipeline.task:
+            return _encoded(pipeline, self._columns, self.rows, to_the_end=False)[0]
+        return pipeline.tokenize(self._columns, self.rows, Store(dtype, most_ids))
 
 
 class HeldReader:
@@ -85,16 +91,18 @@ class HeldReader:
         return self._items.take(items)
 
 
-def _checked_first(pipeline: Pipeline, columns: Columns) -> Reader | HeldReader:
-    """Finds the rows that cannot be used now, and not in the middle of a run."""
+def _encoded(pipeline: Pipeline, columns: Columns, rows: Array, *, to_the_end: bool) -> tuple[Ready | None, Array]:
+    """The rows if they fit under the cap, and those that could be used."""
     parts, usable, size = list[Ready](), [], 0
-    for start in range(0, len(columns.rows) + 1, _ROWS_AT_ONCE):
-        part = pipeline.ready(pipeline.encode(columns, columns.rows[start : start + _ROWS_AT_ONCE]))
+    for stretch in np.split(rows, columns.stretch_edges(rows, _BYTES_AT_ONCE)):
+        part = pipeline.ready(pipeline.encode(columns, stretch)).narrowed()
         usable.append(part.rows)
-        size += sum(plane.ids.nbytes for plane in part.planes.values())
-        parts = [*parts, part] if size <= MAX_BYTES and not pipeline.config.library.option("dropout") else []
+        size += part.nbytes + _BYTES_A_ROW * len(stretch)
+        parts = [*parts, part] if size <= MAX_BYTES and pipeline.repeats else []
+        if not (parts or to_the_end):
+            break
     rows = np.concatenate(usable)
-    return HeldReader(Ready.join(parts)._replace(rows=rows)) if parts else Reader(pipeline, columns, rows)
+    return Ready.join(parts)._replace(rows=rows) if parts else None, rows
 
 
 def reader_of(pipeline: Pipeline, columns: Columns) -> Reader | HeldReader:
@@ -103,6 +111,9 @@ def reader_of(pipeline: Pipeline, columns: Columns) -> Reader | HeldReader:
     truncate = pipeline.layout(pair=pipeline.is_pair(columns)).truncate
     if truncate and truncate.rule.windows:
         return HeldReader(pipeline.encode(columns, columns.rows))
-    if pipeline.may_leave_rows_out:
-        return _checked_first(pipeline, columns)
-    return (KeepingReader if pipeline.keeps_ids else Reader)(pipeline, columns, columns.rows)
+    if pipeline.may_leave_rows_out:  # Found now, and not in the middle of a run.
+        ready, rows = _encoded(pipeline, columns, columns.rows, to_the_end=True)
+        return HeldReader(ready) if ready else Reader(pipeline, columns, rows)
+    # A character table remakes plain ids as fast as they are read back.
+    keeps = pipeline.repeats and (pipeline.task or pipeline.settings.offsets or not pipeline.engine.has_alphabet)
+    return (KeepingReader if keeps else Reader)(pipeline, columns, columns.rows)

@@ -57,7 +57,7 @@ def with_progress(stretches: Sequence[Array], label: str) -> Iterator[Array]:
 
 
 def measure(pipeline: Pipeline, columns: Columns, reader: Reader | HeldReader) -> Array:
-    if pipeline.config.library.option("dropout") and not isinstance(reader, HeldReader) and not columns.ready:
+    if not pipeline.repeats and not isinstance(reader, HeldReader) and not columns.ready:
         raise ValueError("Under BPE dropout a row's length differs each time, so it cannot be known ahead.")
     # The first stretch is the sample from which a reader decides whether to keep all ids.
     edges = np.union1d(columns.stretch_edges(reader.rows, _BYTES_AT_ONCE), [len(reader.rows) // SAMPLE_SHARE + 1])

@@ -5,9 +5,9 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Protocol
-from weakref import WeakSet
+from functools import cached_property, wraps
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+from weakref import WeakKeyDictionary, WeakSet
 
 import tokenizers
 from torch.utils.data import get_worker_info
@@ -108,6 +108,7 @@ class Library:
             AddedToken(token_id, *(getattr(token, field) for field in AddedToken._fields[1:]))
             for token_id, token in sorted(tokenizer.get_added_tokens_decoder().items())
         ]
+        self.special_ids = frozenset(token.id for token in self.added_tokens if token.special)
         tokenizer.no_truncation()
         tokenizer.no_padding()
         tokenizer.post_processor = tokenizers.processors.Sequence([])
@@ -220,4 +221,22 @@ class Library:
 
     def decode(self, rows: list[list[int]], skip_special_tokens: bool) -> list[str]:
         with _ordinary_errors():
+            if len(rows) > 1 and get_worker_info() is None:
+                return list(self._tokenizer.decode_batch(rows, skip_special_tokens))
             return [self._tokenizer.decode(row, skip_special_tokens) for row in rows]
+
+
+Fact = TypeVar("Fact")
+
+
+def once_for_each(function: Callable[[Library], Fact]) -> Callable[[Library], Fact]:
+    """Remembers a slow fact about a tokenizer for as long as that lives."""
+    known: WeakKeyDictionary[Library, Fact] = WeakKeyDictionary()
+
+    @wraps(function)
+    def remembered(library: Library) -> Fact:
+        if library not in known:
+            known[library] = function(library)
+        return known[library]
+
+    return remembered

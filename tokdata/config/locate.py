@@ -106,9 +106,17 @@ def _find(name: str, may_be_a_name: bool) -> Path:
 
 def _download(name: str) -> Path:
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
+
+    class Silent(tqdm):
+        """The Hub client draws a bar even for files that it has cached."""
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"disable": True})  # type: ignore[no-untyped-call]
 
     try:
-        path = Path(snapshot_download(name, allow_patterns=[_CONFIG_FILE, CHAT_FILE, *MODEL_FILES])) / _CONFIG_FILE
+        files = [_CONFIG_FILE, CHAT_FILE, *MODEL_FILES]
+        path = Path(snapshot_download(name, allow_patterns=files, tqdm_class=Silent)) / _CONFIG_FILE
     except (OSError, ValueError) as error:
         raise FileNotFoundError(
             f"The tokenizer {name!r} is not a file, a folder or a bundled config ({listing(BUNDLED)}), and "

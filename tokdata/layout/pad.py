@@ -7,20 +7,9 @@ import torch
 
 from tokdata.config.settings import Settings
 from tokdata.config.template import FIRST, SECOND, Template
-from tokdata.layout.write import POSITIONS, VALUES, Writer
-from tokdata.ragged import (
-    MARKS,
-    OFFSETS,
-    Array,
-    Examples,
-    Ready,
-    Tokens,
-    bounds_of,
-    lengths_of,
-    packed,
-    positions_in,
-    unpacked,
-)  # fmt: skip
+from tokdata.jit import kernel
+from tokdata.layout.write import POSITIONS, VALUES, Writer, joined
+from tokdata.ragged import MARKS, OFFSETS, Array, Examples, Ready, Tokens, lengths_of, packed, unpacked  # fmt: skip
 
 IGNORED = -100
 """The label that PyTorch's losses skip."""
@@ -107,9 +96,17 @@ def _labels(tokens: Tokens) -> Tokens:
 def _places(tokens: Tokens) -> Tokens:
     """The kept tokens' offsets, in place of their ids."""
     assert tokens.offsets is not None
-    lengths, source = lengths_of(tokens.bounds), positions_in(tokens.bounds)
-    opens_row = source == np.repeat(tokens.bounds[:, 0], lengths)
-    return Tokens(packed(tokens.offsets).reshape(-1, 2)[source, opens_row.view(np.int8)], bounds_of(lengths))
+    both = packed(tokens.offsets).reshape(-1, 2)
+    places = joined([FIRST], Tokens(both[:, 0], tokens.bounds), dtype=np.int64)
+    _put_firsts(both[:, 1], tokens.bounds, places.ids, places.bounds)
+    return places
+
+
+@kernel
+def _put_firsts(values: Array, bounds: Array, out: Array, out_bounds: Array) -> None:
+    for row in range(len(bounds)):
+        if bounds[row, 0] < bounds[row, 1]:
+            out[out_bounds[row, 0]] = values[bounds[row, 0]]
 
 
 class ReadyPadder:
@@ -140,7 +137,7 @@ class ReadyPadder:
         """Positions in their rows, once those are padded."""
         positions, bounds, *_ = ready.planes[name]
         pads = np.maximum(width - lengths_of(ready.planes["input_ids"].bounds), 0)
-        moved: Array = positions[bounds[:, 0]] + pads * self._settings.padding.on_left
+        moved: Array = positions[bounds[:, 0]].astype(np.int64) + pads * self._settings.padding.on_left
         return moved
 
     def compact(self, ready: Ready) -> Ready:

@@ -1,6 +1,7 @@
 """One kernel that lays texts and constants out in rows, as a matrix or back to back."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -9,7 +10,7 @@ from tokdata.config.settings import Padding
 from tokdata.config.template import SECOND
 from tokdata.jit import copy, inlined, kernel, prefetch, unsigned
 from tokdata.layout.truncate import NO_ROWS
-from tokdata.ragged import Array, Tokens, bounds_of
+from tokdata.ragged import Array, Tokens
 
 VALUES, POSITIONS = -1, -2
 """What a slot can write besides a constant: its text's own values, or each token's position."""
@@ -27,6 +28,15 @@ def _longest(slots: Array, first: Array, second: Array, lengths: Array) -> int:
         lengths[row] = length
         longest = max(longest, length)
     return longest
+
+
+@kernel
+def _place(lengths: Array, width: int, bounds: Array) -> int:
+    at = 0
+    for row in range(len(lengths)):
+        bounds[row, 0], at = at, at + max(lengths[row], width)
+        bounds[row, 1] = at
+    return at
 
 
 @inlined
@@ -105,13 +115,17 @@ class Writer:
     ) -> list[Tokens]:
         """Each plane with its rows back to back, and padded only up to `width`."""
         lengths, _ = self._lengths(first, second)
-        sizes = np.maximum(lengths, width)
-        out = np.empty((len(self._planes), sizes.sum()), dtype)
+        bounds = np.empty((len(lengths), 2), np.int64)
+        out = np.empty((len(self._planes), _place(lengths, width, bounds)), dtype)
         self._write(first, second, lengths, width, out)
-        bounds = bounds_of(sizes)
-        return [Tokens(plane, bounds) for plane in out]
+        return [Tokens(out[plane], bounds) for plane in range(len(out))]
 
 
 def joined(slots: Sequence[int], first: Tokens, second: Tokens | None = None, *, dtype: DTypeLike = np.int32) -> Tokens:
     """New rows, back to back, each made of the slots: FIRST, SECOND or a constant."""
-    return Writer(slots, [[*(max(slot, VALUES) for slot in slots), 0]]).flat(first, second, dtype=dtype)[0]
+    return _joiner(*slots).flat(first, second, dtype=dtype)[0]
+
+
+@lru_cache(64)
+def _joiner(*slots: int) -> Writer:
+    return Writer(slots, [[*(max(slot, VALUES) for slot in slots), 0]])

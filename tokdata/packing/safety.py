@@ -4,6 +4,7 @@
 only in models whose every layer is attention under its shared mask code.
 """
 
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 
@@ -21,6 +22,7 @@ SAFE_MODELS = frozenset({
 })  # fmt: skip
 
 
+@cache
 def _has_old_transformers() -> bool:
     try:
         return int(version("transformers").partition(".")[0]) < 5
@@ -42,6 +44,7 @@ def check_isolation(config: Config) -> None:
     )
 
 
+@cache
 def may_use_flash_attention() -> bool:
     """It reads boundaries from the positions only in a batch of one row, and otherwise has to be told them."""
     has_device = torch.cuda.device_count() > 0 or torch.xpu.is_available() or torch.backends.mps.is_available()

@@ -18,6 +18,7 @@ from tokdata.report.losses import fate_of
 from tokdata.report.survey import DOUBLED, EMPTY, SPECIAL, UNKNOWN, VANISHED, Survey
 from tokdata.report.vocabulary import unreachable_tokens
 from tokdata.source.select import Columns
+from tokdata.tasks.causal import CausalLM
 from tokdata.view.rules import rules_of
 
 Figures = dict[str, Any]
@@ -27,7 +28,7 @@ _PROBES = " \n" + string.ascii_letters + string.digits + string.punctuation + "Ã
 
 def config_figures(pipeline: Pipeline, *, probe: bool) -> Figures:
     library = pipeline.config.library
-    unreachable = unreachable_tokens(library, pipeline.settings.padding.id)
+    unreachable = unreachable_tokens(library)
     figures: Figures = {
         "tokenizer": {"name": pipeline.config.name, "model": library.model_type, "path": pipeline.path},
         "rules": [rule._asdict() for rule in rules_of(pipeline)],
@@ -67,7 +68,8 @@ def _padding(pipeline: Pipeline, lengths: Array, batch_size: int) -> Figures:
         widths = np.maximum.reduceat(lengths[items], starts).astype(np.int64)
         return float(1 - tokens / max((widths + -widths % padding.multiple) @ np.diff(starts, append=len(items)), 1))
 
-    pack = max(limit or 0, _SHORTEST_PACK)
+    may_split = pipeline.task is None or isinstance(pipeline.task, CausalLM)
+    pack = max(limit or 0, _SHORTEST_PACK, 0 if may_split else int(lengths.max()))
     packs = len(plan_packs(lengths, pack, "split").edges) - 1
     shares = {
         "fixed": 1 - tokens / max(width * len(lengths), 1),
@@ -76,6 +78,13 @@ def _padding(pipeline: Pipeline, lengths: Array, batch_size: int) -> Figures:
     }
     shares["packed"] = 1 - tokens / max(packs * pack, 1)
     return {"batch_size": batch_size, "width": width, "pack_length": pack} | {k: max(v, 0.0) for k, v in shares.items()}
+
+
+def _scored(pipeline: Pipeline, survey: Survey) -> float | None:
+    if probability := getattr(pipeline.task, "probability", None):
+        special = survey.uses[list(pipeline.config.library.special_ids)].sum()
+        return float(probability * (1 - special / max(survey.uses.sum(), 1)))
+    return survey.scored / survey.labelled if survey.labelled else None
 
 
 def data_figures(
@@ -91,6 +100,7 @@ def data_figures(
     limit = truncation.max_length if truncation else None
     kept = np.minimum(whole, limit) if limit else whole
     cut = whole - kept if window_lengths is None else np.zeros_like(whole)
+    cut += np.maximum(survey.target_lengths - (getattr(pipeline.task, "max_length", None) or 2**62), 0)
     lengths = (kept if window_lengths is None else window_lengths).astype(np.int32)
     model_limit = pipeline.config.model.max_length
     median, p99 = np.quantile(whole, [0.5, 0.99], method="higher").tolist()
@@ -109,7 +119,8 @@ def data_figures(
         "empty": survey.rows_with(EMPTY),
         "special_text": survey.rows_with(SPECIAL),
         "double_bos": survey.rows_with(DOUBLED),
-        "scored": survey.scored / survey.labelled if survey.labelled else getattr(pipeline.task, "probability", None),
+        "scored": _scored(pipeline, survey),
         "padding": _padding(pipeline, lengths, batch_size),
     }  # fmt: skip
-    return figures | {"advice": [{"argument": argument, "why": why} for argument, why in advice_on(figures, pipeline)]}
+    advice = advice_on(figures, pipeline, columns)
+    return figures | {"advice": [{"argument": argument, "why": why} for argument, why in advice]}

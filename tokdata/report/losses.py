@@ -40,9 +40,11 @@ class LostCharacters:
 
     def __init__(self, engine: Engine, fate: str) -> None:
         self._engine, self._fate = engine, fate
-        self._counts, self._examples = np.zeros(_CODE_POINTS, np.int64), np.zeros(_CODE_POINTS, np.int64)
+        self._counts = self._examples = np.zeros(0, np.int64)
 
     def add(self, texts: Texts, rows: Array) -> None:
+        if len(rows) and not len(self._counts):
+            self._counts, self._examples = np.zeros((2, _CODE_POINTS), np.int64)
         _tally(texts.data, texts.bounds, rows, self._counts, self._examples)
 
     def found(self) -> dict[str, Any]:

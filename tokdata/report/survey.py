@@ -1,5 +1,6 @@
 """One pass over a dataset's rows, uncut."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,8 @@ def _lenient(pipeline: Pipeline, *, cuts: bool) -> Pipeline:
         rules |= {"truncation": False, "return_overflowing_tokens": False}
     elif pipeline.rules.get("truncation") == "error":
         rules |= {"truncation": "longest_first"}
-    return with_task(pipeline.plain.with_rules(rules), pipeline.task)
+    task = replace(pipeline.task, max_length=None) if pipeline.has_free_labels and not cuts else pipeline.task
+    return with_task(pipeline.plain.with_rules(rules), task)
 
 
 class Survey:
@@ -50,11 +52,12 @@ class Survey:
         self._pipeline, self._columns, self.rows = pipeline, columns, rows
         library, engine = pipeline.config.library, pipeline.engine
         self._kinds = np.zeros(library.largest_id + 1, np.int8)
-        self._kinds[[token.id for token in library.added_tokens if token.special]] = SPECIAL
+        self._kinds[list(library.special_ids)] = SPECIAL
         if library.unknown_id is not None:
             self._kinds[library.unknown_id] = UNKNOWN
         self.uses = np.zeros(len(self._kinds), np.int64)
         self.flags, self.lengths = np.zeros(len(rows), np.int8), np.zeros(len(rows), np.int64)
+        self.target_lengths = np.zeros_like(self.lengths)
         self.scored = self.labelled = 0
         unknown = LostWords(engine) if library.model_type == "WordLevel" else LostCharacters(engine, "unknown")
         self.lost: dict[int, Any] = {UNKNOWN: unknown, VANISHED: LostCharacters(engine, "vanished")}
@@ -67,7 +70,7 @@ class Survey:
         for places in with_progress(stretches, "Reading"):
             self._read(places)
         if len(rows) and not columns.ready:
-            self.uses[[slot.id for slot in self._template.slots if slot.id >= 0]] += len(rows)
+            np.add.at(self.uses, np.array([slot.id for slot in self._template.slots if slot.id >= 0], int), len(rows))
 
     def _read(self, places: Array) -> None:
         pipeline, columns, rows = self._pipeline, self._columns, self.rows[places]
@@ -83,21 +86,29 @@ class Survey:
         if pipeline.task is not None or columns.ready:
             whole = self._uncut.encode(columns, rows)
             self.lengths[places] = lengths_in(self._uncut, whole)
-            self._count_labels(self._cut.encode(columns, rows) if pipeline.settings.truncation else whole)
+            if isinstance(whole, Ready) and pipeline.has_free_labels and not columns.ready:
+                self.target_lengths[places] = lengths_of(whole.planes["labels"].bounds)
+            is_cut = pipeline.settings.truncation or pipeline.has_free_labels
+            self._count_labels(self._cut.encode(columns, rows) if is_cut else whole)
 
     def _note(self, tokens: Tokens, texts: Texts | None, places: Array, opener: int) -> None:
         flags, rows = np.empty(len(places), np.int8), self.rows[places]
         _scan(tokens.ids, tokens.bounds, self._kinds, opener, self.uses, flags)
         if tokens.vanished is not None:
             flags[tokens.vanished] |= VANISHED
-        if texts is None or self._pipeline.texts_have_markers:
+        if typed := None if texts is None else self._pipeline.typed_texts(self._columns, rows):
+            own, marks = self._pipeline.tokens_of(typed, rows), np.empty_like(flags)
+            _scan(own.ids, own.bounds, self._kinds, -1, np.empty_like(self.uses), marks)
+            flags = flags & ~SPECIAL | marks & SPECIAL
+        elif texts is None:
             flags &= ~SPECIAL  # A template has put them there.
         self.flags[places] |= flags
         self.lengths[places] += lengths_of(tokens.bounds)
         for flag, excerpts in self._excerpts.items():
             flagged = np.flatnonzero(flags & flag)
             for place in flagged[: _EXAMPLES - len(excerpts)].tolist():
-                excerpts[int(rows[place])] = self._around(texts.string(place), flag) if texts else ""
+                shown = typed if typed and flag == SPECIAL else texts
+                excerpts[int(rows[place])] = self._around(shown.string(place), flag) if shown else ""
             if texts and flag in self.lost:
                 self.lost[flag].add(texts.take(flagged), rows[flagged])
 

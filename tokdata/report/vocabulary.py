@@ -1,6 +1,6 @@
 """Entries of a vocabulary that no text can produce. Only those that are sure to be so are counted."""
 
-from tokdata.config.library import Library, LibraryError
+from tokdata.config.library import Library, LibraryError, once_for_each
 from tokdata.config.spelling import Spelling
 from tokdata.config.template import read_template
 
@@ -34,8 +34,9 @@ def _by_merges(library: Library, tokens: list[str]) -> list[str]:
     return [token for token in tokens if token not in made and len(token.removeprefix(prefix).removesuffix(suffix)) > 1]
 
 
-def unreachable_tokens(library: Library, pad_id: int) -> list[str]:
-    given = {pad_id, library.unknown_id, *(token.id for token in library.added_tokens)}
+@once_for_each
+def unreachable_tokens(library: Library) -> list[str]:
+    given = {(library.padding or {}).get("pad_id"), library.unknown_id, *(token.id for token in library.added_tokens)}
     given |= {slot.id for slot in read_template(library, pair=False, add_special_tokens=True).slots}
     vocabulary = library.vocabulary()
     tokens = [token for token in sorted(vocabulary, key=vocabulary.__getitem__) if vocabulary[token] not in given]

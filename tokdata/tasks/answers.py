@@ -79,7 +79,7 @@ class _AnswersPipeline(TaskPipeline):
             if plain.rules.get("truncation") is True:
                 plain = plain.with_rules({"truncation": "only_second"})
         super().__init__(plain, task, defaults)
-        self._column, self.keeps_ids = task.column, False
+        self._column = task.column
         if self.settings.truncation and "stride" not in plain.rules:  # A long question leaves short windows.
             self.settings = replace(self.settings, truncation=replace(self.settings.truncation, stride_yields=True))
         if self._trims is None and not self.engine.is_fast:

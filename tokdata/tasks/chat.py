@@ -68,13 +68,13 @@ def _in_bytes(text: str, spans: list[Span]) -> list[Span]:
 
 
 class ChatPipeline(DecoderPipeline):
-    may_leave_rows_out = texts_have_markers = True
+    may_leave_rows_out = True
 
     def __init__(self, plain: Pipeline, task: Task, defaults: Rules | None = None) -> None:
         super().__init__(plain, task, defaults)
         if self.config.library.split_special_tokens:
             raise ValueError("A chat template's markers must stay whole, so it takes no split_special_tokens=True.")
-        self._chat, self.keeps_ids = ChatTemplate(self.config, self.rules), False
+        self._chat = ChatTemplate(self.config, self.rules)
         self._find_turns = TurnFinder(self._chat)
 
     def template(self, *, pair: bool) -> Template:
@@ -121,6 +121,10 @@ class ChatPipeline(DecoderPipeline):
 
     def texts(self, columns: Columns, rows: Array) -> list[Texts]:
         return [self._rendered(columns, rows)[0]]
+
+    def typed_texts(self, columns: Columns, rows: Array) -> Texts:
+        chats = (self._messages(chat, columns.target) for chat in columns.target.messages.take(rows))
+        return Texts.of(["\n".join(str(message.get("content", "")) for message in chat) for chat in chats])
 
     def _encode_text(self, columns: Columns, rows: Array) -> Ready:
         texts, spans, owners = self._rendered(columns, rows)

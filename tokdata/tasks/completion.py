@@ -17,7 +17,6 @@ from tokdata.source.table import Table
 from tokdata.tasks.causal import without_end
 from tokdata.tasks.scored import scored_only
 from tokdata.tasks.task import DecoderPipeline, Task, TaskPipeline, opening
-from tokdata.tokenize.bulk import PLAIN, Store
 
 
 @dataclass(frozen=True)
@@ -57,16 +56,17 @@ class _CompletionPipeline(DecoderPipeline):
     def is_pair(self, columns: Columns) -> bool:
         return False
 
-    def tokenize(self, columns: Columns, rows: Array, store: Store = PLAIN) -> Examples:
+    def _encode_text(self, columns: Columns, rows: Array) -> Ready:
         assert columns.second is not None
         prompts = columns.first.take(rows)
         if self._separator:
             data, bounds, *_ = joined([FIRST, *self._separator], Tokens(*prompts), dtype=np.uint8)
             prompts = Texts(np.frombuffer(data.data.toreadonly(), np.uint8), bounds)
-        first = self.tokens_of(prompts, rows, self.keep(pair=False), store)
-        return Examples(first, self.tokens_of(columns.second.take(rows), rows, None, store.after(first)), rows)
+        answers = self.tokens_of(columns.second.take(rows), rows)
+        whole = Examples(self.tokens_of(prompts, rows, self.keep(pair=False)), answers, rows)
+        return self._joined(columns, whole)
 
-    def fit(self, columns: Columns, whole: Examples) -> Ready:
+    def _joined(self, columns: Columns, whole: Examples) -> Ready:
         assert whole.second is not None
         self.loss.check(columns, whole)
         prompts, answers = whole.first, joined([FIRST, self._end], without_end(whole.second, self._end))

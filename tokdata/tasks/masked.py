@@ -1,11 +1,13 @@
 """Masked language modelling. Masks are drawn as each batch is collated, from its ids alone."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
+from tokdata.config.library import Library, once_for_each
 from tokdata.config.special import mask_id
 from tokdata.config.template import read_template
 from tokdata.jit import kernel, scrambled, signed, unsigned
@@ -77,6 +79,20 @@ def _mask(
     return has_labels or not has_tokens
 
 
+def _kinds(library: Library, *, whole_word: bool) -> tuple[Array, Array]:
+    """Each id's first and last kind, and whether a word starts between two kinds."""
+    vocabulary = library.vocabulary()
+    ids = np.fromiter(vocabulary.values(), np.int64, len(vocabulary))
+    kinds = np.full((library.largest_id + 1, 2), _SPECIAL, np.int8)
+    kinds[ids], starts = word_rule(library, list(vocabulary)) if whole_word else EVERY_TOKEN
+    template = [slot.id for slot in read_template(library, pair=False, add_special_tokens=True).slots if slot.id >= 0]
+    kinds[[*library.special_ids, *template, *([] if library.unknown_id is None else [library.unknown_id])]] = _SPECIAL
+    return kinds, starts
+
+
+_word_kinds, _token_kinds = (once_for_each(partial(_kinds, whole_word=whole)) for whole in (True, False))
+
+
 class _MaskedPipeline(TaskPipeline):
     takes_pairs = True
     stored_labels = ()
@@ -87,14 +103,10 @@ class _MaskedPipeline(TaskPipeline):
         # The seed, and each worker's count of batches. Shared, since a loader's workers are new in each epoch.
         self._random = SharedNumbers(MOST_WORKERS + 2)
         self._random.values[0] = int(torch.randint(2**62, ())) if task.seed is None else task.seed % 2**63
-        vocabulary, mask = library.vocabulary(), mask_id(self.config, self.rules)
-        ids = np.fromiter(vocabulary.values(), np.int64, len(vocabulary))
-        kinds = np.full((library.largest_id + 1, 2), _SPECIAL, np.int8)
-        kinds[ids], starts = word_rule(library, list(vocabulary)) if task.whole_word else EVERY_TOKEN
-        special = [token.id for token in library.added_tokens if token.special]
-        special += [slot.id for slot in read_template(library, pair=False, add_special_tokens=True).slots]
-        special += [mask, self.settings.padding.id, _SPECIAL if library.unknown_id is None else library.unknown_id]
-        kinds[[token for token in special if token >= 0]] = _SPECIAL
+        mask = mask_id(self.config, self.rules)
+        kinds, starts = (_word_kinds if task.whole_word else _token_kinds)(library)
+        kinds = kinds.copy()
+        kinds[[mask, self.settings.padding.id]] = _SPECIAL
         ordinary = np.flatnonzero(kinds[:, 0] != _SPECIAL)
         self._tables = kinds, starts, ordinary, mask, round(task.probability * 2**_DRAW_BITS)
 

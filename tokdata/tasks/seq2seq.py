@@ -7,12 +7,11 @@ from tokdata.config.special import end_id
 from tokdata.config.template import Template
 from tokdata.layout.pad import ReadyPadder
 from tokdata.pipeline import Pipeline
-from tokdata.ragged import Array, Examples, Ready
+from tokdata.ragged import Array, Ready
 from tokdata.source.select import Columns, Inputs
 from tokdata.source.selection import Selection
 from tokdata.source.table import Table
 from tokdata.tasks.task import Task, TaskPipeline, ended
-from tokdata.tokenize.bulk import PLAIN, Store
 
 
 @dataclass(frozen=True)
@@ -61,20 +60,11 @@ class _Seq2SeqPipeline(TaskPipeline):
     def is_pair(self, columns: Columns) -> bool:
         return False
 
-    def tokenize(self, columns: Columns, rows: Array, store: Store = PLAIN) -> Examples:
-        sources = super().tokenize(replace(columns, second=None), rows, store).first
-        return Examples(sources, self._target.tokenize(_targets(columns), rows, store.after(sources)).first, rows)
-
-    def fit(self, columns: Columns, whole: Examples) -> Ready:
-        assert whole.second is not None
-        ready = self.ready(self.truncate(columns, whole._replace(second=None)))
-        targets = self._target.truncate(_targets(columns), Examples(whole.second, None, whole.rows))
+    def _encode_text(self, columns: Columns, rows: Array) -> Ready:
+        assert columns.second is not None
+        ready = self.ready(super()._encode_text(replace(columns, second=None), rows))
+        targets = self._target.encode(replace(columns, first=columns.second, second=None), rows)
         labels = self._target.ready(targets).planes["input_ids"]
-        if len(ready.rows) > len(whole.rows):  # Windows come only from rows in order.
-            labels = labels.take(whole.rows.searchsorted(ready.rows))
+        if len(ready.rows) > len(rows):  # Windows come only from rows in order.
+            labels = labels.take(rows.searchsorted(ready.rows))
         return ready._replace(planes=ready.planes | {"labels": labels})
-
-
-def _targets(columns: Columns) -> Columns:
-    assert columns.second is not None
-    return replace(columns, first=columns.second, second=None)

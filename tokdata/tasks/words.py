@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokdata.config.library import Library, LibraryError
+from tokdata.config.library import Library, LibraryError, once_for_each
 from tokdata.config.template import FIRST, Trim, read_trims
 from tokdata.layout.pad import IGNORED
 from tokdata.layout.write import joined
@@ -20,7 +20,6 @@ from tokdata.source.selection import Selection
 from tokdata.source.table import Table
 from tokdata.source.texts import read_texts
 from tokdata.tasks.task import Task, TaskPipeline
-from tokdata.tokenize.bulk import PLAIN, Store
 
 
 @dataclass(frozen=True)
@@ -52,6 +51,7 @@ class _Words(NamedTuple):
     """For the tokens after a word's first."""
 
 
+@once_for_each
 def _expects_space(library: Library) -> bool:
     """Whether a word in running text has its space in its tokens, and does not get one when alone."""
     try:
@@ -79,7 +79,7 @@ class _WordsPipeline(TaskPipeline):
     def __init__(self, plain: Pipeline, task: WordLabels) -> None:
         super().__init__(plain, task)
         self._column, self._all_tokens = task.column, task.all_tokens
-        self._spaced, self.keeps_ids = _expects_space(self.config.library), False
+        self._spaced = _expects_space(self.config.library)
 
     @property
     def stored_labels(self) -> tuple[str, ...]:
@@ -146,7 +146,10 @@ class _WordsPipeline(TaskPipeline):
         tokens = Tokens(ids, np.append(0, spans[:, 1])[own], vanished, by_word.offsets)
         return tokens, places, lengths_of(spans), own
 
-    def tokenize(self, columns: Columns, rows: Array, store: Store = PLAIN) -> Examples:
+    def _encode_text(self, columns: Columns, rows: Array) -> Examples:
+        return self.truncate(columns, self._tagged(columns, rows))
+
+    def _tagged(self, columns: Columns, rows: Array) -> Examples:
         words: _Words = columns.target
         tokens, places, counts, _ = self._by_word(columns, rows)
         if words.tags is None:

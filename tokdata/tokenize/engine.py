@@ -64,10 +64,8 @@ class Engine:
         return not isinstance(self._plan, str)
 
     @property
-    def is_worth_keeping(self) -> bool:
-        """Whether to hold ids for a later pass: a character table remakes them as fast, and dropout's must vary."""
-        fast = self._plan
-        return not self.library.option("dropout") if isinstance(fast, str) else isinstance(fast.model, PieceTable)
+    def has_alphabet(self) -> bool:
+        return not isinstance(self._plan, str) and not isinstance(self._plan.model, PieceTable)
 
     @property
     def path(self) -> str:

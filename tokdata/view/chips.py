@@ -43,7 +43,7 @@ class Line(NamedTuple):
 class _Reader:
     def __init__(self, library: Library | None) -> None:
         self._library, self._spelling = library, library and Spelling(library)
-        self._special = {token.id for token in library.added_tokens if token.special} if library else set()
+        self._special = library.special_ids if library else frozenset()
 
     def texts(self, ids: Sequence[int]) -> list[str]:
         """A character that is spread over several tokens shows in the last of them."""
@@ -129,7 +129,7 @@ def _folded(chips: Iterator[Chip]) -> list[Chip]:
 
 
 def _line(batch: Batch, place: int, reader: _Reader, task: str) -> Line:
-    row = {name: value[place].tolist() for name, value in batch.items() if _is_by_row(name, value)}
+    row = {name: value[place].tolist() for name, value in batch.items() if _is_by_row(name, value, batch)}
     chips, target, label = _folded(_chips(row, reader, task, "use_cache" in batch)), [], ""
     if task == "Seq2Seq" and "labels" in row:
         ids = [token for token in row["labels"] if token != IGNORED]
@@ -141,8 +141,12 @@ def _line(batch: Batch, place: int, reader: _Reader, task: str) -> Line:
     return Line(f"{len(source)} docs" if isinstance(source, list) else f"row {source}", chips, target, label)
 
 
-def _is_by_row(name: str, value: object) -> bool:
-    return torch.is_tensor(value) and not name.startswith("cu_seq_lens")
+def _is_by_row(name: str, value: Any, batch: Batch) -> bool:
+    return (
+        torch.is_tensor(value)
+        and value.shape[:1] == batch["input_ids"].shape[:1]
+        and not name.startswith("cu_seq_lens")
+    )
 
 
 def batch_html(batch: Batch) -> str:

@@ -60,7 +60,7 @@ def _findings(figures: Figures) -> Iterator[tuple[str, str]]:
     cut, too_long = figures["cut"], figures["lengths"]["past_model_limit"]
     yield "cut", _rows(cut["rows"], figures) + f", losing {cut['tokens']:,} tokens" * bool(cut["rows"])
     if too_long:
-        yield "too long for the model", _rows(too_long, figures)
+        yield "too long for the model", _rows(too_long, {"rows": figures["items"]})
     for key, name in _FINDINGS.items():
         finding = figures[key]
         yield name, _rows(finding["rows"], figures)

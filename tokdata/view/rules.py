@@ -65,7 +65,7 @@ def rules_of(pipeline: Pipeline) -> list[Rule]:
         *[rule("pad_to_multiple_of", pad.multiple, file=config.padding)] * (pad.multiple > 1),
         rule("template", _template(pipeline, False), file=config.library.processors, by=("add_special_tokens",)),
     ]
-    if pipeline.task is None:
+    if getattr(pipeline, "takes_pairs", True):
         rules += [
             rule("pair template", _template(pipeline, True), file=config.library.processors, by=("add_special_tokens",))
         ]

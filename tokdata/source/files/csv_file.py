@@ -99,7 +99,7 @@ class CsvFile(File):
         return column
 
     def describe(self) -> str:
-        return f"The first line of {self.path} must be its header."
+        return f"They are read from the first line of {self.path}."
 
 
 class TsvFile(CsvFile):
