@@ -173,3 +173,8 @@ def test_classes_number_ready_rows_in_any_format():
     ready = datasets.Dataset.from_dict({"input_ids": [[5], [6]], "labels": [1, 2]})
     collate = Collator("wordlevel", labels="labels", classes=[1, 2])
     assert [collate(list(rows))["labels"].tolist() for rows in (ready, ready.with_format("torch"))] == [[0, 1]] * 2
+
+
+def test_ready_columns_of_unequal_length():
+    with pytest.raises(ValueError, match="differ in length"):
+        TokenizingDataset({"input_ids": [[5], [6]], "attention_mask": [[1]]}, "wordlevel")

@@ -9,7 +9,7 @@ import torch
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from tests.chats import chat
-from tokdata import CausalLM, Chat, Encoder, MaskedLM, TokenBatchSampler, TokenizingDataset, TokenizingStream
+from tokdata import CausalLM, Chat, Encoder, MaskedLM, TokenBatchSampler, TokenizingDataset, TokenizingStream, reader
 from tokdata.source.files import limits
 from tokdata.tokenize.engine import Engine
 
@@ -80,6 +80,7 @@ def test_a_stock_shuffle_resumes_with_its_masks():
 
 @pytest.mark.parametrize("kind", ["dataset", "stream", "plain stream"])
 def test_nothing_is_tokenized_just_to_skip_it(kind, monkeypatch):
+    monkeypatch.setattr(reader, "MAX_BYTES", 0)  # Or the dataset would tokenize all its rows, for later epochs.
     loader = loader_of(kind, 0)
     states = [copy.deepcopy(loader.state_dict()) for _ in loader]
     resumed, counts, tokenize = loader_of(kind, 0), [], Engine.tokenize

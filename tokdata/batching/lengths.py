@@ -59,8 +59,9 @@ def with_progress(stretches: Sequence[Array], label: str) -> Iterator[Array]:
 def measure(pipeline: Pipeline, columns: Columns, reader: Reader | HeldReader) -> Array:
     if not pipeline.repeats and not isinstance(reader, HeldReader) and not columns.ready:
         raise ValueError("Under BPE dropout a row's length differs each time, so it cannot be known ahead.")
-    # The first stretch is the sample from which a reader decides whether to keep all ids.
-    edges = np.union1d(columns.stretch_edges(reader.rows, _BYTES_AT_ONCE), [len(reader.rows) // SAMPLE_SHARE + 1])
+    edges = columns.stretch_edges(reader.rows, _BYTES_AT_ONCE)
+    if len(reader.rows) > SAMPLE_SHARE:  # A small first stretch, from which a reader decides whether to keep all ids.
+        edges = np.union1d(edges, [len(reader.rows) // SAMPLE_SHARE + 1])
     lengths = np.empty(len(reader.rows), np.int32)
     for items in with_progress(np.split(numbered(len(lengths)), edges), "Counting tokens"):
         lengths[items] = lengths_in(pipeline, reader.read(items))

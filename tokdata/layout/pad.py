@@ -34,19 +34,26 @@ class _Planes:
     """Writes some planes by name, each from what it holds for each slot of a template."""
 
     def __init__(self, settings: Settings, slots: Sequence[int], contents: Mapping[str, Sequence[int]]) -> None:
-        pads = pad_values(settings)
-        planes = [[*values, pads.get(name, 0)] for name, values in contents.items()]
-        self._writer = Writer(slots, planes, settings.padding, settings.first_position)
+        self._recipe = settings, slots, contents
         self._names, self._are_offsets = list(contents), OFFSETS in contents
+        self._made: Writer | None = None
+
+    def _make(self) -> Writer:
+        """On first use, since most planes are never asked for."""
+        settings, slots, contents = self._recipe
+        planes = [[*values, pad_values(settings).get(name, 0)] for name, values in contents.items()]
+        self._made = Writer(slots, planes, settings.padding, settings.first_position)
+        return self._made
 
     def padded(self, first: Tokens, second: Tokens | None = None) -> tuple[dict[str, torch.Tensor], int]:
-        out, longest = self._writer.padded(first, second)
+        out, longest = (self._made or self._make()).padded(first, second)
         if self._are_offsets:
             out = unpacked(out).astype(np.int64)
         return {name: torch.from_numpy(out[plane]) for plane, name in enumerate(self._names)}, longest
 
     def flat(self, first: Tokens, second: Tokens | None = None, width: int = 0) -> dict[str, Tokens]:
-        planes = self._writer.flat(first, second, width=width, dtype=np.int64 if self._are_offsets else np.int32)
+        dtype = np.int64 if self._are_offsets else np.int32
+        planes = (self._made or self._make()).flat(first, second, width=width, dtype=dtype)
         return dict(zip(self._names, planes, strict=True))
 
 

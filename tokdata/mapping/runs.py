@@ -140,7 +140,7 @@ class _Shard:
 
     def __init__(self, path: Path, schema: pa.Schema) -> None:
         self._path, self._open = path, path.with_suffix(".open")
-        self._file = pa.OSFile(str(self._open), "wb")
+        self._file = self._open.open("wb")
         self.writer = pyarrow.parquet.ParquetWriter(
             self._file, schema, compression="zstd", use_dictionary=["input_ids.list.element"], write_statistics=False
         )
@@ -151,6 +151,7 @@ class _Shard:
     def finish(self, mark: dict[str, Any]) -> None:
         self.writer.add_key_value_metadata({MARK_KEY: json.dumps(mark)})
         self.writer.close()
+        self._file.flush()
         os.fsync(self._file.fileno())
         self._file.close()
         self._open.rename(self._path)

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from tokdata.jit import kernel
 from tokdata.notices import number
 from tokdata.ragged import MARKS, OFFSETS, Array, Tokens, bounds_of, lengths_of, packed
 from tokdata.source.buffers import flatten
@@ -40,15 +41,23 @@ def has_token_labels(column: Column) -> bool:
 def read_planes(table: Table, names: list[str], *, free_labels: bool) -> dict[str, Tokens]:
     """Columns that are checked to hold integers, and one entry a token unless they are `free_labels`."""
     planes = {name: _read_plane(table, name) for name in names}
-    lengths = lengths_of(planes[IDS].bounds)
     for name in (name for name in planes if not (free_labels and name == "labels")):
-        for row in np.flatnonzero(lengths_of(planes[name].bounds) != lengths)[:1]:
-            count = lengths_of(planes[name].bounds)[row]
+        if (row := _first_unlike(planes[IDS].bounds, planes[name].bounds)) >= 0:
+            length, count = (lengths_of(planes[own].bounds)[row] for own in (IDS, name))
             remedy = " Make multi-hot labels floats. For a target sequence, pass task=Seq2Seq(...)." * (
                 name == "labels"
             )
-            raise ValueError(f"Row {number(row)} has {lengths[row]} input_ids but {count} {name}.{remedy}")
+            raise ValueError(f"Row {number(row)} has {length} input_ids but {count} {name}.{remedy}")
     return planes | {name: _read_marks(table, name) for name in MARKS if name in table.names}
+
+
+@kernel
+def _first_unlike(bounds: Array, others: Array) -> int:
+    """The first row whose lengths differ, or -1."""
+    for row in range(min(len(bounds), len(others))):
+        if bounds[row, 1] - bounds[row, 0] != others[row, 1] - others[row, 0]:
+            return row
+    return -1
 
 
 def _read_marks(table: Table, name: str) -> Tokens:

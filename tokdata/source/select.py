@@ -96,7 +96,7 @@ def ready_inputs(table: Table, selection: Selection, *, free_labels: bool = Fals
     if isinstance(labels, str) and labels == "labels" in table.names and has_token_labels(table.sample(labels)):
         names, labels = [*names, labels], None
     ready = read_planes(table, names, free_labels=free_labels)
-    sizes = {table.where(IDS): len(ready[IDS].bounds)}
+    sizes = {f" of {name}": len(plane.bounds) for name, plane in ready.items()}
     return Inputs(replace(selection, text=None, pair=None, labels=labels), sizes, ready=ready)
 
 

@@ -63,6 +63,7 @@ class Table:
     def classes(self, name: Any) -> list[str] | None:
         """The class names that the source itself declares for a column."""
         feature = self.features.get(name)
+        feature = feature[0] if isinstance(feature, list) else feature
         names: list[str] | None = getattr(getattr(feature, "feature", feature), "names", None)
         return names
 

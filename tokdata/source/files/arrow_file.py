@@ -42,6 +42,7 @@ class _TypedFile(File):
 
     def classes(self, name: Any) -> list[str] | None:
         feature = self._features.get(name)
+        feature = feature[0] if isinstance(feature, list) else feature
         feature = feature.get("feature", feature) if isinstance(feature, dict) else {}
         return feature.get("names") if feature.get("_type") == "ClassLabel" else None
 

@@ -57,13 +57,14 @@ def cached_chunks(file: File, wanted: Wanted) -> list[Chunk]:
 def _write(file: File, wanted: Wanted, path: Path) -> None:
     partial = path.with_suffix(".partial")
     try:
-        with pa.OSFile(str(partial), "wb") as sink:
+        with partial.open("wb") as sink:
             for chunk in file.chunks(wanted):
                 names = [name for name in chunk.names if chunk.names.count(name) == 1]
                 stored = [_stored(name, chunk.text(name)) for name in names]
                 table = pa.table([column for _, column in stored], schema=pa.schema(field for field, _ in stored))
                 with pa.ipc.new_stream(sink, table.schema) as writer:
                     writer.write_table(table.combine_chunks())
+            sink.flush()
             os.fsync(sink.fileno())
         partial.rename(path)
     finally:
