@@ -182,6 +182,7 @@ def test_another_jobs_corpus_and_a_second_writer_are_refused():
     Path("out").mkdir()
     assert encode().exit_code == 0
     assert "never overwritten" in encode("--max-length", "1").stderr
+    Path(".other.partial").mkdir()
     with FileLock(".other.partial/.lock"):
         assert "Another `tokdata encode`" in encode(out="other").stderr
 

@@ -241,7 +241,7 @@ def test_a_mapped_file_is_cached_once_and_pickles_as_its_path(tmp_path, encoder,
     dataset = TokenizingDataset(path, encoder, labels="y", keep="id")
     (entry,) = (tmp_path / "cache").glob("*.arrow")
     made = entry.stat().st_mtime_ns
-    assert len(pickle.dumps(dataset)) < len(pickle.dumps(encoder)) + 5000
+    assert len(pickle.dumps(dataset)) < len(pickle.dumps(encoder)) + path.stat().st_size / 2
     pickled = pickle.dumps(dataset)
     assert list(map(lists, batches(pickle.loads(pickled), 999))) == list(map(lists, batches(dataset, 999)))
     assert entry.stat().st_mtime_ns == made

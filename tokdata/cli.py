@@ -119,7 +119,8 @@ def encode(
         "on_missing": on_missing, "on_unknown": on_unknown, "max_row_bytes": max_row_bytes,
     }  # fmt: skip
     label_names = labels[0] if labels and len(labels) == 1 else labels
-    with _reported(), Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+    console = Console(stderr=True, quiet=not sys.stderr.isatty())
+    with _reported(), Progress(console=console, transient=True, disable=console.quiet) as bar:
         mapper = Encoder(tokenizer, **rules).mapper(text, pair, labels=label_names, classes=classes, keep=keep or ())
         found = find_files(files, mapper.pipeline.settings.max_row_bytes)
         task, done = bar.add_task("Encoding", total=sum(file.size for file in found)), dict[int, float]()
