@@ -22,8 +22,8 @@ from benchmarks.cells import HUB
 from benchmarks.features import FEATURES, ROWS, texts_of, usual_tokenizer
 from tokdata import Collator, Encoder, TokenizingDataset, TokenizingStream
 
-TABLES = ["queries:1", "queries:100", "code:100", "CJK:100", "documents:100", "queries:1000000"]
-USUAL_ROWS, SECONDS, BATCH = 5000, 0.06, 64
+TABLES = ["queries:1", "queries:100", "code:100", "CJK:100", "documents:100", "queries:10000"]
+USUAL_ROWS, SECONDS, BATCH = 10_000, 0.06, 64
 """The usual way keeps nothing that grows, so a part of a large input gives its speed."""
 USUAL_COMMAND = """
 import sys, datasets, transformers

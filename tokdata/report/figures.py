@@ -14,7 +14,7 @@ from tokdata.packing.plan import plan_packs
 from tokdata.pipeline import Pipeline
 from tokdata.ragged import Array
 from tokdata.report.advice import advice_on
-from tokdata.report.losses import fate_of
+from tokdata.report.losses import fates_of
 from tokdata.report.survey import DOUBLED, EMPTY, SPECIAL, UNKNOWN, VANISHED, Survey
 from tokdata.report.vocabulary import unreachable_tokens
 from tokdata.source.select import Columns
@@ -39,10 +39,7 @@ def config_figures(pipeline: Pipeline, *, probe: bool) -> Figures:
         },
     }
     if probe:
-        fates = {char: fate_of(pipeline.engine, char) for char in _PROBES}
-        figures["characters"] = {
-            fate: "".join(c for c in fates if fates[c] == fate) for fate in ("unknown", "vanished")
-        }
+        figures["characters"] = fates_of(pipeline.engine, _PROBES)
     return figures
 
 

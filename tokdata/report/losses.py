@@ -1,6 +1,7 @@
 """Which text becomes the unknown token, or vanishes."""
 
 from collections import Counter
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -24,15 +25,16 @@ def _tally(data: Array, bounds: Array, rows: Array, counts: Array, examples: Arr
             counts[code], at = counts[code] + 1, at + size
 
 
-def fate_of(engine: Engine, char: str) -> str | None:
-    """Whether a character alone is "unknown" or "vanished"."""
+def fates_of(engine: Engine, chars: str) -> dict[str, str]:
+    """Those of some characters that, each alone, are "unknown" and that have "vanished"."""
     try:
-        ids, bounds, vanished, *_ = engine.tokenize(Texts.of([char]))
-    except RowError:
-        return "unknown"
-    if vanished is not None and vanished[0]:
-        return "vanished"
-    return "unknown" if engine.library.unknown_id in ids[: bounds[0, 1]] else None
+        ids, bounds, vanished, *_ = engine.tokenize(Texts.of(chars))
+    except RowError as error:  # A model with no unknown token fails on them.
+        fates = fates_of(engine, chars[: error.position] + chars[error.position + 1 :])
+        return fates | {"unknown": chars[error.position] + fates["unknown"]}
+    unknown = [engine.library.unknown_id in ids[start:end].tolist() for start, end in bounds.tolist()]
+    marks = {"unknown": unknown, "vanished": () if vanished is None else vanished}
+    return {fate: "".join(compress(chars, own)) for fate, own in marks.items()}
 
 
 class LostCharacters:
@@ -48,9 +50,8 @@ class LostCharacters:
         _tally(texts.data, texts.bounds, rows, self._counts, self._examples)
 
     def found(self) -> dict[str, Any]:
-        codes = [
-            code for code in np.flatnonzero(self._counts).tolist() if fate_of(self._engine, chr(code)) == self._fate
-        ]
+        chars = "".join(map(chr, np.flatnonzero(self._counts).tolist()))
+        codes = map(ord, fates_of(self._engine, chars)[self._fate]) if chars else ()
         found = [{"text": chr(c), "count": int(self._counts[c]), "row": int(self._examples[c])} for c in codes]
         return {"texts": sorted(found, key=lambda entry: -entry["count"]), "counted_rows": None}
 
