@@ -202,3 +202,17 @@ def test_a_normalizer_that_panics_gives_an_ordinary_error(config_file):
     panics = {"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": ""}, {"type": "Lowercase"}]}
     with pytest.raises(ValueError, match="cannot be tokenized"):
         Encoder(config_file("wordlevel", normalizer=panics), max_length=2)("a " * 4000)
+
+
+@expects_loss
+@pytest.mark.parametrize("shape", ["bert", "roberta", "t5", "llama2", "smiles"])
+def test_offsets_of_long_rows_that_are_not_read_to_their_end(shape):
+    reference, rng = library_tokenizer(shape), random.Random(0)
+    reference.no_padding()
+    reference.enable_truncation(50)
+    rows = [random_text(rng, most=30) + " plenty more words" * rng.choice([0, 2000]) for _ in range(60)]
+    encoder = Encoder(reference, return_offsets_mapping=True)
+    batch, expected = encoder(rows), reference.encode_batch(rows)
+    assert real(batch) == [row.ids for row in expected]
+    assert real(batch, "offset_mapping") == [list(map(list, row.offsets)) for row in expected]
+    assert len(encoder._pipeline.engine.tokenize(Texts.of(rows), (), Keep(48, False)).ids) < 60 * 1000

@@ -14,7 +14,7 @@ from tokdata.batch import FILLER, SOURCE_ROW, Batch, Item
 from tokdata.callers import check_collator_of_packs
 from tokdata.origin import Origin
 from tokdata.pipeline import Pipeline
-from tokdata.ragged import MARKS, Array, Examples, Ready
+from tokdata.ragged import MARKS, Array, Examples, Ready, lengths_of
 from tokdata.source.fields import Fields
 
 _BYTES_A_ROW = 128
@@ -77,7 +77,7 @@ class Unpadded(NamedTuple):
     def items(self) -> list[Item]:
         """Each row as the library would encode it alone: a batch's row, less the pads that its neighbours cause."""
         pipeline, count = self.pipeline, len(self.examples.rows)
-        if count > 1 and (pipeline.has_free_labels or self.fields.fillers is not None):
+        if count > 1 and self.fields.fillers is not None:
             return list(map(self.item, range(count)))
         if pipeline.is_packed:
             check_collator_of_packs()
@@ -102,10 +102,14 @@ class Unpadded(NamedTuple):
             elif name == "labels" and self.fields.labels is not None:
                 rows[name] = tensor.unbind()
             else:  # Copied, so that an item does not hold on to the whole batch.
-                rows[name] = [
-                    torch.from_numpy(row[own].copy()) for row, own in zip(tensor.numpy(), places, strict=True)
-                ]
+                own = self._label_places() if name == "labels" and self.pipeline.has_free_labels else places
+                rows[name] = [torch.from_numpy(row[at].copy()) for row, at in zip(tensor.numpy(), own, strict=True)]
         return rows
+
+    def _label_places(self) -> list[slice]:
+        assert isinstance(self.examples, Ready)
+        lengths = lengths_of(self.examples.planes["labels"].bounds)
+        return list(map(slice, self.pipeline.label_settings.padding.widths(lengths).tolist()))
 
 
 class Items(UserList[Item]):

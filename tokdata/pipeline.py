@@ -49,7 +49,7 @@ class Pipeline:
 
     def __init__(self, config: Config, engine: Engine, rules: Rules) -> None:
         self.config, self.engine, self.rules = config, engine, rules
-        self.settings = settings = settle(config, rules)
+        self.settings = self.label_settings = settings = settle(config, rules)
         self._trims = read_trims(config.library, settings.add_special_tokens) if settings.offsets else None
         self.loss = LossWatch(config, engine, settings)
         self._pad_ready = ReadyPadder(settings)

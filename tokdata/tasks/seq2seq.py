@@ -52,7 +52,8 @@ class _Seq2SeqPipeline(TaskPipeline):
         }  # fmt: skip
         rules = {name: value for name, value in self.rules.items() if name != "max_length"}
         self._target = _TargetPipeline(self.config, self.engine, check_rules(rules | own))
-        self._pad_ready = ReadyPadder(settings, self._target.settings)
+        self.label_settings = self._target.settings
+        self._pad_ready = ReadyPadder(settings, self.label_settings)
 
     def _read_text(self, table: Table, selection: Selection, validate: bool) -> Inputs:
         return self._read_with_target(table, selection, self._column, validate)

@@ -55,7 +55,7 @@ class _Joined:
             self._ids, self._used = with_room(self._ids, start, size), start + size
             self._ids[start : start + size] = tokens.ids[:size]
             if tokens.offsets is not None:
-                self._offsets.append(tokens.offsets)
+                self._offsets.append(tokens.offsets[:size])
         self._bounds[rows] = tokens.bounds + start
         if tokens.vanished is not None:
             self._vanished[rows] = tokens.vanished

@@ -6,13 +6,13 @@ from typing import Any
 
 from tokdata.config.library import Library, LibraryError
 from tokdata.config.template import Trim
-from tokdata.ragged import Texts, Tokens
+from tokdata.ragged import Texts, Tokens, lengths_of
 from tokdata.tokenize.bulk import PLAIN, Group, Store, in_chunks
 from tokdata.tokenize.long_rows import Clipper, Keep
 from tokdata.tokenize.pieces import NoFastPath, gather, longest_span
 from tokdata.tokenize.plan import Plan, plan
 from tokdata.tokenize.table import PieceTable
-from tokdata.tokenize.whole_rows import WholeRows
+from tokdata.tokenize.whole_rows import RowError, WholeRows
 
 _HARD_TEXTS = [
     "",
@@ -78,21 +78,31 @@ class Engine:
 
         Raises RowError, and MemoryError where the ids do not fit `store`.
         """
+        groups = []
+        # Offsets count from a row's start, so with them only its end can go unread.
+        if keep and longest_span(texts.bounds) > keep.long_row and (trims is None or not keep.from_end):
+            with suppress(NoFastPath, LibraryError, RowError):
+                groups = self._clipped(texts, trims, keep, store)
         fast = self._plan if trims is None else ""
         if isinstance(fast, str):
-            return in_chunks(partial(self._by_library, trims=trims), texts, store, threads=False)
-        groups = []
-        if keep is not None and longest_span(texts.bounds) > keep.long_row:
-            with suppress(NoFastPath, LibraryError):
-                groups = self._clipped(fast, texts, keep, store)
+            return in_chunks(partial(self._by_library, trims=trims), texts, store, threads=False, settled=groups)
         return in_chunks(partial(self._run_or_ask, fast), texts, store, threads=True, settled=groups)
 
-    def _clipped(self, fast: Plan, texts: Texts, keep: Keep, store: Store) -> list[Group]:
-        if isinstance(fast.model, PieceTable):  # An alphabet's ids never depend on their neighbours.
+    def _clipped(self, texts: Texts, trims: tuple[Trim, ...] | None, keep: Keep, store: Store) -> list[Group]:
+        if isinstance(self._plan, str):
+            return []
+        fast = self._plan
+        if not self.has_alphabet:  # An alphabet's ids never depend on their neighbours.
             fast = fast._replace(steps=[*fast.steps, partial(self._clipper.drop_edge, keep)])
-        return self._clipper.settle(
-            texts, keep, partial(in_chunks, partial(self._run, fast), store=store, threads=True)
-        )
+
+        def tokenize(texts: Texts) -> Tokens:
+            sure = self._run(fast, texts)
+            if trims is None:
+                return sure
+            placed = self._by_library(texts, trims)
+            return placed.cut_to(lengths_of(sure.bounds), False)._replace(vanished=placed.vanished)
+
+        return self._clipper.settle(texts, keep, partial(in_chunks, tokenize, store=store, threads=trims is None))
 
     def _run_or_ask(self, fast: Plan, texts: Texts) -> Tokens:
         try:
