@@ -158,6 +158,16 @@ def test_ids_that_outgrow_the_cap_are_not_kept(monkeypatch):
     assert dataset._reader._kept is None
 
 
+@expects_loss
+def test_the_ids_to_keep_are_foreseen_before_truncation(monkeypatch):
+    monkeypatch.setattr(reader, "MAX_BYTES", 100_000)
+    dataset = TokenizingDataset(["a b " * 100] * 1000, "wordlevel", max_length=8)
+    sizes, tokenize = [], Engine.tokenize
+    monkeypatch.setattr(Engine, "tokenize", lambda *own: sizes.append(len(own[1].bounds)) or tokenize(*own))
+    passes(dataset, 1)
+    assert sum(sizes) == 1000
+
+
 def test_with_kept_ids_a_warning_still_waits_for_its_row():
     dataset = TokenizingDataset(["the"] * 99 + ["t☃e"], library_tokenizer("vanishing"))
     assert len([dataset[row] for row in range(99)]) == 99

@@ -9,7 +9,7 @@ import torch
 from tokdata.batch import Batch, Item, gather_extras, without_fillers
 from tokdata.config.rules import Rules
 from tokdata.encoder import Encoder, TokenizerLike, configured, encoder_of
-from tokdata.items import StreamItem, Unpadded, in_bulk
+from tokdata.items import StreamItem, in_bulk
 from tokdata.pipeline import Pipeline
 from tokdata.source.encoded import IDS, PLANES, is_encoded
 from tokdata.source.labels import LabelType
@@ -17,6 +17,7 @@ from tokdata.source.select import Columns, holds_ids
 from tokdata.source.selection import Selection
 from tokdata.source.table import Table, open_table
 from tokdata.tasks.task import Task
+from tokdata.unpadded import Unpadded
 
 
 class Collator:

@@ -15,7 +15,6 @@ from tokdata.config.rules import Rules
 from tokdata.encoder import TokenizerLike, configured
 from tokdata.fingerprint import data_fingerprint
 from tokdata.indexed import Indexed
-from tokdata.items import Unpadded
 from tokdata.packing.dataset import PackedDataset
 from tokdata.packing.packer import Overflow, Packer
 from tokdata.ragged import Array, lengths_of
@@ -27,6 +26,7 @@ from tokdata.source.files.whole import FileTable
 from tokdata.source.selection import Selection
 from tokdata.source.table import open_table
 from tokdata.tasks.task import Task
+from tokdata.unpadded import Unpadded
 from tokdata.view.rules import rules_html
 
 

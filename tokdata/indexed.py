@@ -10,10 +10,11 @@ from tokdata.batch import Filler, Item
 from tokdata.batching.state import State, check_state, new_state
 from tokdata.collator import Collator
 from tokdata.encoder import Encoder, encoder_of
-from tokdata.items import Items, Unpadded
+from tokdata.items import Items
 from tokdata.notices import excerpt
 from tokdata.pipeline import Pipeline
 from tokdata.ragged import Array
+from tokdata.unpadded import Unpadded
 
 
 class Indexed(Dataset[Item]):

@@ -56,13 +56,16 @@ class KeepingReader(Reader):
                 with suppress(MemoryError, ValueError):
                     self._kept = self._all(self._ids_read / self._rows_read * len(self.rows))
         if self._kept:
-            kept = self._kept.take(items)
-            return kept if isinstance(kept, Ready) else pipeline.fit(columns, kept)
-        examples = super().read(items)
-        if self._undecided:
-            self._rows_read += len(items)
-            self._ids_read += int(pipeline.lengths(examples).sum())
-        return examples
+            return self._fitted(self._kept.take(items))
+        if not self._undecided:
+            return super().read(items)
+        to_keep = super().read(items) if pipeline.task else pipeline.tokenize(columns, self.rows.take(items))
+        self._rows_read += len(items)
+        self._ids_read += int(pipeline.lengths(to_keep).sum())
+        return self._fitted(to_keep)
+
+    def _fitted(self, kept: Examples | Ready) -> Examples | Ready:
+        return kept if self._pipeline.task or isinstance(kept, Ready) else self._pipeline.fit(self._columns, kept)
 
     def _all(self, expected_ids: float) -> Examples | Ready | None:
         """A task's rows with their labels. Others uncut, so that a warning still waits for its row."""

@@ -7,11 +7,11 @@ import numpy as np
 from tokdata.collator import DatasetCollator
 from tokdata.fingerprint import digest
 from tokdata.indexed import Indexed
-from tokdata.items import Unpadded
 from tokdata.packing.packer import Packer
 from tokdata.packing.plan import plan_packs
 from tokdata.ragged import Array
 from tokdata.source.selection import Selection
+from tokdata.unpadded import Unpadded
 
 _CHECKED_AT_ONCE = 256
 

@@ -10,7 +10,6 @@ import torch
 from tokdata.batch import SOURCE_ROW
 from tokdata.batching.lengths import lengths_in, real_spans
 from tokdata.config.rules import Rules
-from tokdata.items import Unpadded
 from tokdata.jit import copy, kernel
 from tokdata.layout.pad import IGNORED
 from tokdata.notices import number, numbered_by
@@ -25,6 +24,7 @@ from tokdata.source.table import Table
 from tokdata.tasks.causal import CausalLM
 from tokdata.tasks.scored import scored_only
 from tokdata.tasks.task import DecoderPipeline
+from tokdata.unpadded import Unpadded
 
 Overflow = Literal["split", "truncate", "drop", "error"]
 _PLANES = ("input_ids", "position_ids", "labels")

@@ -12,7 +12,7 @@ import numpy as np
 from tokdata.batch import SOURCE_FILE
 from tokdata.batching.order import numbered, seed_of, shuffle
 from tokdata.fingerprint import digest
-from tokdata.items import StreamItem, Unpadded
+from tokdata.items import StreamItem
 from tokdata.notices import rows_from
 from tokdata.packing.packer import Packer
 from tokdata.pipeline import Pipeline
@@ -21,6 +21,7 @@ from tokdata.source.fields import Kept
 from tokdata.source.labels import LabelType
 from tokdata.streaming.parts import Parts, Portion
 from tokdata.streaming.shares import Share, deal, runs_of
+from tokdata.unpadded import Unpadded
 
 _RUNS_AT_ONCE = 8
 _PACKS_AT_ONCE, _BYTES_A_TOKEN = 200, 4
