@@ -11,12 +11,10 @@ from tokdata.layout.pad import IGNORED
 from tokdata.layout.write import joined
 from tokdata.pipeline import Pipeline
 from tokdata.ragged import Array, Examples, Ready, Texts, Tokens, lengths_of
-from tokdata.source.select import Columns, Inputs
-from tokdata.source.selection import Selection
-from tokdata.source.table import Table
+from tokdata.source.select import Columns
 from tokdata.tasks.causal import without_end
 from tokdata.tasks.scored import scored_only
-from tokdata.tasks.task import DecoderPipeline, Task, TaskPipeline, opening
+from tokdata.tasks.task import DecoderPipeline, Task, TaskPipeline, TextToTextPipeline, opening
 
 
 @dataclass(frozen=True)
@@ -38,23 +36,17 @@ class Completion(Task):
         return _CompletionPipeline(plain, self)
 
 
-class _CompletionPipeline(DecoderPipeline):
+class _CompletionPipeline(TextToTextPipeline, DecoderPipeline):
     def __init__(self, plain: Pipeline, task: Completion) -> None:
         # The end of a prompt is what leads into the answer.
         side: Rules = {} if plain.rules.get("return_overflowing_tokens") else {"truncation_side": "left"}
         super().__init__(plain, task, side)
-        self._column, self._separator = task.column, list(task.separator.encode())
+        self._separator = list(task.separator.encode())
         self._end = end_id(self.config, self.rules)
         self.may_leave_rows_out = self.settings.on_missing == "skip"
 
     def template(self, *, pair: bool) -> Template:
         return opening(super().template(pair=False))
-
-    def _read_text(self, table: Table, selection: Selection, validate: bool) -> Inputs:
-        return self._read_with_target(table, selection, self._column, validate)
-
-    def is_pair(self, columns: Columns) -> bool:
-        return False
 
     def _encode_text(self, columns: Columns, rows: Array) -> Ready:
         assert columns.second is not None

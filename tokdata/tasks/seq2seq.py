@@ -8,10 +8,8 @@ from tokdata.config.template import Template
 from tokdata.layout.pad import ReadyPadder
 from tokdata.pipeline import Pipeline
 from tokdata.ragged import Array, Ready
-from tokdata.source.select import Columns, Inputs
-from tokdata.source.selection import Selection
-from tokdata.source.table import Table
-from tokdata.tasks.task import Task, TaskPipeline, ended
+from tokdata.source.select import Columns
+from tokdata.tasks.task import Task, TaskPipeline, TextToTextPipeline, ended
 
 
 @dataclass(frozen=True)
@@ -36,12 +34,12 @@ class _TargetPipeline(Pipeline):
         return ended(super().template(pair=pair), end_id(self.config, self.rules))
 
 
-class _Seq2SeqPipeline(TaskPipeline):
+class _Seq2SeqPipeline(TextToTextPipeline):
     has_free_labels = True
 
     def __init__(self, plain: Pipeline, task: Seq2Seq) -> None:
         super().__init__(plain, task, {"return_token_type_ids": False})
-        settings, self._column = self.settings, task.column
+        settings = self.settings
         is_limited, is_strict = task.max_length is not None, self.rules.get("truncation") == "error"
         own: Rules = {
             "max_length": task.max_length, "truncation": is_limited and ("error" if is_strict else "longest_first"),
@@ -54,12 +52,6 @@ class _Seq2SeqPipeline(TaskPipeline):
         self._target = _TargetPipeline(self.config, self.engine, check_rules(rules | own))
         self.label_settings = self._target.settings
         self._pad_ready = ReadyPadder(settings, self.label_settings)
-
-    def _read_text(self, table: Table, selection: Selection, validate: bool) -> Inputs:
-        return self._read_with_target(table, selection, self._column, validate)
-
-    def is_pair(self, columns: Columns) -> bool:
-        return False
 
     def _encode_text(self, columns: Columns, rows: Array) -> Ready:
         assert columns.second is not None

@@ -69,13 +69,19 @@ class TaskPipeline(Pipeline):
             raise ValueError(f"{self._name} takes single texts, and these rows are pairs.")
         return inputs
 
-    def _read_with_target(self, table: Table, selection: Selection, column: Any, validate: bool) -> Inputs:
-        """The target text goes where a pair's second would."""
-        inputs = text_inputs(table, replace(selection, pair=self._find(table, column)), validate)
-        return inputs._replace(selection=replace(inputs.selection, pair=None))
-
     def _find(self, table: Table, column: Any) -> Any:
         return table.find(column, f"{self._name}'s column")
+
+
+class TextToTextPipeline(TaskPipeline):
+    """For a task whose `column` is a target text. That goes where a pair's second would, but makes no pair."""
+
+    def _read_text(self, table: Table, selection: Selection, validate: bool) -> Inputs:
+        inputs = text_inputs(table, replace(selection, pair=self._find(table, self.task.column)), validate)
+        return inputs._replace(selection=replace(inputs.selection, pair=None))
+
+    def is_pair(self, columns: Columns) -> bool:
+        return False
 
 
 class DecoderPipeline(TaskPipeline):
