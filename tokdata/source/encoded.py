@@ -44,11 +44,11 @@ def read_planes(table: Table, names: list[str], *, free_labels: bool) -> dict[st
     for name in (name for name in planes if not (free_labels and name == "labels")):
         if (row := _first_unlike(planes[IDS].bounds, planes[name].bounds)) >= 0:
             length, count = (lengths_of(planes[own].bounds)[row] for own in (IDS, name))
-            remedy = " Make multi-hot labels floats. For a target sequence, pass task=Seq2Seq(...)." * (
-                name == "labels"
-            )
-            raise ValueError(f"Row {number(row)} has {length} input_ids but {count} {name}.{remedy}")
-    return planes | {name: _read_marks(table, name) for name in MARKS if name in table.names}
+            remedy = "Give it one for each token."
+            if name == "labels":
+                remedy = "Make multi-hot labels floats. For a target sequence, pass task=Seq2Seq(...)."
+            raise ValueError(f"Row {number(row)} has {length} input_ids but {count} {name}. {remedy}")
+    return planes | {name: _read_marks(table, name, planes[IDS]) for name in MARKS if name in table.names}
 
 
 @kernel
@@ -60,33 +60,79 @@ def _first_unlike(bounds: Array, others: Array) -> int:
     return -1
 
 
-def _read_marks(table: Table, name: str) -> Tokens:
+def _read_marks(table: Table, name: str, ids: Tokens) -> Tokens:
     positions, missing, _ = read_labels(table, name, None, None)
     if missing.any() or positions.dtype.kind != "i" or positions.ndim != 1:
         raise ValueError(f"Row {number(missing.argmax())} needs one integer as its {name}.")
+    lengths = lengths_of(ids.bounds)
+    if len(positions) == len(lengths):  # Columns of unlike size are refused later, all together.
+        # A position outside its row would point at a pad in one batch and at nothing in another.
+        is_outside = (positions < 0) | (positions >= np.maximum(lengths, 1))
+        if is_outside.any():
+            row = is_outside.argmax()
+            raise ValueError(
+                f"Row {number(row)} has {lengths[row]} input_ids, so its {name} cannot be {positions[row]}. "
+                "Give a position within the row, or 0 if the row has no answer."
+            )
     return Tokens.one_each(positions)
 
 
 def _read_plane(table: Table, name: str) -> Tokens:
+    """The bounds are known to lie within the values, which every kernel relies on."""
+    if name == OFFSETS:
+        return _read_offsets(table.values(name))
     column = table.stored(name)
     if not isinstance(column, list) and _is_plain(column):
+        _check_lists(column, name)
         stored = Tokens(*flatten(column, in_place=table.is_mapped))
         return stored if table.order is None else stored.take(table.order)
     column = table.values(name)
-    if name != OFFSETS and isinstance(column, list) and (tokens := _all_at_once(column)):
+    if isinstance(column, list) and (tokens := _all_at_once(column)):
         return tokens
-    dimensions, arrays = 2 if name == OFFSETS else 1, []
-    for row, value in enumerate(python_values(column)):
-        if value is None:
-            raise ValueError(f"Row {number(row)} has no {name}. Every row must have the same inputs.")
-        arrays.append(own := _array(value, dimensions))
-        if own.size and (own.ndim != dimensions or own.dtype.kind not in "iub"):
-            raise ValueError(
-                f"The {name} of row {number(row)} are not one row of integers: {own.dtype}, shape {own.shape}."
-            )
+    return _row_by_row(column, name)
+
+
+def _check_lists(column: pa.ChunkedArray, name: str) -> None:
+    """Arrow does not check where lists start and end, either when it builds them or when it maps a file."""
+    try:
+        column.validate(full=True)
+    except pa.ArrowInvalid as error:
+        raise ValueError(f"The column of {name} is damaged, so build or save it again: {error}") from None
+
+
+def _read_offsets(column: Column) -> Tokens:
+    numbers, bounds, *_ = _row_by_row(column, OFFSETS)
+    if numbers.min(initial=0) < -(2**31) or numbers.max(initial=0) >= 2**31:
+        place = ((numbers < -(2**31)) | (numbers >= 2**31)).argmax()
+        row = bounds[:, 1].searchsorted(place // 2, "right")
+        raise ValueError(f"The {OFFSETS} of row {number(row)} holds {numbers[place]}. Offsets must fit in 32 bits.")
+    return Tokens(packed(numbers), bounds)
+
+
+def _row_by_row(column: Column, name: str) -> Tokens:
+    """For offsets, the values hold two numbers for each token that the bounds count."""
+    if not isinstance(column, list):
+        _check_lists(column, name)
+    arrays = [_checked_row(value, row, name) for row, value in enumerate(python_values(column))]
     flat = np.concatenate([np.empty(0, np.int64), *arrays], axis=None, dtype=np.int64, casting="unsafe")
-    bounds = bounds_of(np.fromiter(map(len, arrays), np.int64, len(arrays)))
-    return Tokens(packed(flat) if name == OFFSETS else flat, bounds)
+    return Tokens(flat, bounds_of(np.fromiter(map(len, arrays), np.int64, len(arrays))))
+
+
+def _checked_row(value: Any, row: int, name: str) -> Array:
+    if value is None:
+        raise ValueError(f"Row {number(row)} has no {name}. Every row must have the same inputs.")
+    shape_of_token, expected = ((2,), "(start, end) pairs of integers") if name == OFFSETS else ((), "integers")
+    try:
+        array = _array(value, 1 + len(shape_of_token))
+    except ValueError:
+        found = "lists of unlike length"
+    else:
+        if array.ndim and array.shape[1:] == shape_of_token and array.dtype.kind in "iub":
+            return array
+        if array.shape in ((0,), (0, *shape_of_token), (1, 0)):  # An empty row, alone or in a batch, has any type.
+            return np.empty(0, np.int64)
+        found = f"{array.dtype}, shape {array.shape}"
+    raise ValueError(f"The {name} of row {number(row)} are not one row of {expected}: {found}.")
 
 
 def _all_at_once(rows: list[Any]) -> Tokens | None:
