@@ -6,7 +6,7 @@ from tokdata.config.settings import Settings
 from tokdata.fingerprint import tokenizer_fingerprint
 from tokdata.jit import kernel
 from tokdata.notices import number
-from tokdata.ragged import Array, Texts, Tokens, lengths_of
+from tokdata.ragged import Array, Ready, Texts, Tokens, lengths_of
 from tokdata.tokenize.pieces import longest_span
 
 
@@ -33,6 +33,16 @@ def check_tokenizer(fingerprints: frozenset[str], config: Config) -> None:
         )
 
 
+def check_ids_unchanged(ready: Ready, library: Library) -> None:
+    """For a kernel that looks stored ids up in a table. They are not copied, so their owner can still change them."""
+    ids = ready.planes["input_ids"]
+    if (place := _first_row_outside(ids.ids, ids.bounds, library.largest_id)) >= 0:
+        raise ValueError(
+            f"Row {number(ready.rows[place])} now holds input_ids outside this tokenizer's 0 to {library.largest_id}, "
+            "so the source has changed since the dataset was made. Leave it unchanged, or make the dataset again."
+        )
+
+
 def check_ids(ids: Tokens, library: Library, settings: Settings) -> None:
     """Ready ids cannot be cut, since their template would go too."""
     if (row := _first_row_outside(ids.ids, ids.bounds, library.largest_id)) >= 0:
@@ -45,6 +55,18 @@ def check_ids(ids: Tokens, library: Library, settings: Settings) -> None:
         raise ValueError(
             f"Row {number(lengths_of(ids.bounds).argmax())} already holds {longest} input_ids, and such rows are "
             f"never cut. Apply max_length={limit.max_length} where the text is tokenized."
+        )
+
+
+def check_same_lengths(found: Array, expected: Array, rows: Array) -> None:
+    """Packs and batches are planned from lengths, so a row that is read again must still have its own."""
+    differs = found != expected
+    if differs.any():
+        place = differs.argmax()
+        raise ValueError(
+            f"Row {number(rows[place])} had {expected[place]} tokens when it was measured, and now has {found[place]}. "
+            "Either the source has changed since, or a chat template is random. Leave the source unchanged, or make "
+            "the dataset again."
         )
 
 

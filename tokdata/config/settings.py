@@ -10,6 +10,8 @@ from tokdata.config.special import check_named_tokens, pad_id
 from tokdata.ragged import Array
 
 MAX_ROW_BYTES = 32 << 20
+MAX_WIDTH = 1 << 24
+"""The most tokens that a row may be padded or packed to. One such row takes 128 MB in each tensor."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,11 @@ def _truncation(config: Config, rules: Rules) -> Truncation | None:
     if max_length is None:
         rule = f"truncation={asked!r}" if asked else "return_overflowing_tokens=True"
         raise ValueError(f"{rule} needs a limit, and the tokenizer has none. Pass max_length=.")
+    if max_length >= 2**63:
+        raise ValueError(
+            f"{config.name} cuts rows to {max_length:,} tokens, and that limit must be below 2**63. "
+            "Pass max_length= or truncation=False."
+        )
     side = rules.get("truncation_side") or config.model.truncation_side or saved.get("direction")
     return Truncation(
         max_length=max_length,
@@ -117,13 +124,30 @@ def _padding(config: Config, rules: Rules) -> Padding:
     elif length is not None and length == saved_limit:
         length = rules.get("max_length", length)
     saved_multiple = None if asked in (False, "do_not_pad") else saved.get("pad_to_multiple_of")
+    multiple = rules.get("pad_to_multiple_of") or saved_multiple or 1
+    _check_width(length, multiple, config, rules)
     return Padding(
         length=length,
-        multiple=rules.get("pad_to_multiple_of") or saved_multiple or 1,
+        multiple=multiple,
         on_left=(rules.get("padding_side") or config.model.padding_side or saved.get("direction")) == "left",
         id=pad_id(config, rules),
         type_id=saved.get("pad_type_id", 0),
     )
+
+
+def _check_width(length: int | None, multiple: int, config: Config, rules: Rules) -> None:
+    if multiple > MAX_WIDTH:
+        origin = "" if "pad_to_multiple_of" in rules else f", which {config.name} sets,"
+        raise ValueError(
+            f"pad_to_multiple_of={multiple}{origin} is above the limit on padding, {MAX_WIDTH:,} tokens a row. "
+            "Pass a smaller pad_to_multiple_of."
+        )
+    if length is not None and length > MAX_WIDTH:
+        origin = "max_length" if length == rules.get("max_length") else f"The width that {config.name} sets"
+        raise ValueError(
+            f"{origin} would pad every row to {length:,} tokens, and the limit on padding is {MAX_WIDTH:,}. "
+            "Pass padding='max_length' with a smaller max_length, or padding='longest'."
+        )
 
 
 def _type_ids(config: Config, rules: Rules) -> tuple[bool, bool]:

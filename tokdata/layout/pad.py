@@ -51,6 +51,9 @@ class _Planes:
             out = unpacked(out).astype(np.int64)
         return {name: torch.from_numpy(out[plane]) for plane, name in enumerate(self._names)}, longest
 
+    def lengths(self, first: Tokens, second: Tokens | None) -> Array:
+        return (self._made or self._make()).lengths(first, second)[0]
+
     def flat(self, first: Tokens, second: Tokens | None = None, width: int = 0) -> dict[str, Tokens]:
         dtype = np.int64 if self._are_offsets else np.int32
         planes = (self._made or self._make()).flat(first, second, width=width, dtype=dtype)
@@ -84,6 +87,10 @@ class Padder:
         if first.labels is not None:
             tensors |= self._labels.padded(_labels(first), second and _labels(second))[0]
         return tensors, longest
+
+    def lengths(self, examples: Examples) -> Array:
+        """As the rows will be written, which holds also for a template that repeats a text."""
+        return self._all.lengths(examples.first, examples.second)
 
     def ready(self, examples: Examples) -> Ready:
         first, second, rows = examples

@@ -91,7 +91,8 @@ class Writer:
         self._slots, self._planes = np.array(slots, np.int64), np.array(planes, np.int64)
         self._padding, self._first_position = padding, start
 
-    def _lengths(self, first: Tokens, second: Tokens | None) -> tuple[Array, int]:
+    def lengths(self, first: Tokens, second: Tokens | None) -> tuple[Array, int]:
+        """Each row's length before padding, and the longest."""
         lengths = np.empty(len(first.bounds), np.int64)
         return lengths, _longest(self._slots, first.bounds, second.bounds if second else NO_ROWS, lengths)
 
@@ -104,7 +105,7 @@ class Writer:
 
     def padded(self, first: Tokens, second: Tokens | None = None) -> tuple[Array, int]:
         """A matrix for each plane, and the longest row's length."""
-        lengths, longest = self._lengths(first, second)
+        lengths, longest = self.lengths(first, second)
         width = self._padding.width(longest)
         out = np.empty((len(self._planes), len(lengths) * width), np.int64)
         self._write(first, second, lengths, width, out)
@@ -114,7 +115,7 @@ class Writer:
         self, first: Tokens, second: Tokens | None = None, *, width: int = 0, dtype: DTypeLike = np.int32
     ) -> list[Tokens]:
         """Each plane with its rows back to back, and padded only up to `width`."""
-        lengths, _ = self._lengths(first, second)
+        lengths, _ = self.lengths(first, second)
         bounds = np.empty((len(lengths), 2), np.int64)
         out = np.empty((len(self._planes), _place(lengths, width, bounds)), dtype)
         self._write(first, second, lengths, width, out)

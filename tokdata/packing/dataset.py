@@ -27,6 +27,7 @@ class PackedDataset(Indexed):
         for start in range(0, len(overlong), _CHECKED_AT_ONCE):
             packer.check_overlong(documents._unpadded(overlong[start : start + _CHECKED_AT_ONCE]))
         self._documents, self._packer, self._pipeline = documents, packer, packer.pipeline
+        self._document_lengths = lengths.copy()  # The caller's array is public, and could be changed.
         self._plan = plan_packs(lengths, packer.length, packer.overflow)
         self.collate = DatasetCollator(self._pipeline, Selection())
 
@@ -36,7 +37,8 @@ class PackedDataset(Indexed):
     def _unpadded(self, items: Array) -> Unpadded:
         plan = self._plan.take(items)
         documents, places = np.unique(plan.documents, return_inverse=True)
-        return self._packer.packs(self._documents._unpadded(documents), plan._replace(documents=places))
+        lengths = self._document_lengths.take(documents)
+        return self._packer.packs(self._documents._unpadded(documents), plan._replace(documents=places), lengths)
 
     @property
     def lengths(self) -> Array:

@@ -7,9 +7,11 @@ from typing import Any, Literal, get_args
 import numpy as np
 import torch
 
+from tokdata.admit import check_same_lengths
 from tokdata.batch import SOURCE_ROW
 from tokdata.batching.lengths import lengths_in, real_spans
 from tokdata.config.rules import Rules
+from tokdata.config.settings import MAX_WIDTH
 from tokdata.jit import copy, kernel
 from tokdata.layout.pad import IGNORED
 from tokdata.notices import number, numbered_by
@@ -93,8 +95,8 @@ class Packer:
     def __init__(
         self, source: Pipeline, length: int, overflow: Overflow, flash: bool | None, allow_leaks: bool
     ) -> None:
-        if not isinstance(length, Integral) or not 1 < length < 2**31:
-            raise ValueError(f"length must be an integer from 2 up; got {length!r}.")
+        if not isinstance(length, Integral) or not 2 <= length <= MAX_WIDTH:
+            raise ValueError(f"length must be an integer from 2 to {MAX_WIDTH:,}, the widest row; got {length!r}.")
         if overflow not in get_args(Overflow):
             raise ValueError(f"overflow takes {', '.join(map(repr, get_args(Overflow)))}; got {overflow!r}.")
         if source.task is not None and not isinstance(source, DecoderPipeline):
@@ -131,12 +133,13 @@ class Packer:
                     "to a greater length, pass max_length=, or pass overflow='drop' or 'truncate'."
                 )
 
-    def packs(self, documents: Unpadded, plan: PackPlan) -> Unpadded:
-        """`plan.documents` are positions among `documents`."""
+    def packs(self, documents: Unpadded, plan: PackPlan, lengths: Array) -> Unpadded:
+        """`plan.documents` are positions among `documents`, and `lengths` are those that it was made from."""
         examples, places = documents.examples, plan.documents
         ready = examples if isinstance(examples, Ready) else documents.pipeline.ready(examples)
-        ids = ready.planes["input_ids"]
-        labels, starts = ready.planes.get("labels", ids), real_spans(ready)[places, 0] + plan.starts
+        ids, spans = ready.planes["input_ids"], real_spans(ready)
+        check_same_lengths(lengths_of(spans), lengths, ready.rows)  # The kernel copies as much as the plan says.
+        labels, starts = ready.planes.get("labels", ids), spans[places, 0] + plan.starts
         count, most_positions = len(plan.edges) - 1, self.pipeline.config.model.max_length or self.length
         out = np.empty((len(_PLANES), count, self.length), np.int32)
         _write(
@@ -155,4 +158,4 @@ class Packer:
     def pack_all(self, documents: Unpadded) -> Unpadded:
         lengths = lengths_in(documents.pipeline, documents.examples)
         self.check_overlong(documents.take(np.flatnonzero(lengths > self.length)))
-        return self.packs(documents, plan_packs(lengths, self.length, self.overflow))
+        return self.packs(documents, plan_packs(lengths, self.length, self.overflow), lengths)

@@ -9,6 +9,7 @@ import numpy as np
 
 from tokdata.batching.order import numbered
 from tokdata.batching.plan import Options, plan
+from tokdata.config.settings import MAX_WIDTH
 from tokdata.notices import TokdataWarning
 from tokdata.packing.plan import plan_packs
 from tokdata.pipeline import Pipeline
@@ -67,6 +68,7 @@ def _padding(pipeline: Pipeline, lengths: Array, batch_size: int) -> Figures:
 
     may_split = pipeline.task is None or isinstance(pipeline.task, CausalLM)
     pack = max(limit or 0, _SHORTEST_PACK, 0 if may_split else int(lengths.max()))
+    pack = min(pack, MAX_WIDTH)  # Planning takes memory for each token of a pack, and max_length may be far more.
     packs = len(plan_packs(lengths, pack, "split").edges) - 1
     shares = {
         "fixed": 1 - tokens / max(width * len(lengths), 1),

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tokdata.admit import check_ids_unchanged
 from tokdata.batching.lengths import lengths_in, real_spans, with_progress
 from tokdata.jit import kernel
 from tokdata.layout.pad import IGNORED
@@ -75,7 +76,10 @@ class Survey:
     def _read(self, places: Array) -> None:
         pipeline, columns, rows = self._pipeline, self._columns, self.rows[places]
         if columns.ready:
-            ready = pipeline.ready(pipeline.encode(columns, rows))
+            stored = pipeline.encode(columns, rows)
+            assert isinstance(stored, Ready)
+            check_ids_unchanged(stored, pipeline.config.library)
+            ready = pipeline.ready(stored)
             ids = ready.planes["input_ids"]
             self._note(ids.within(real_spans(ready) + ids.bounds[:, :1]), None, places, -1)
         else:

@@ -26,7 +26,8 @@ def scored_only(ready: Ready, rows: Array, on_missing: str | None) -> Ready:
     if scored.all() or on_missing == "keep":
         return ready
     ready = ready.take(np.flatnonzero(scored))
-    for row in rows[~np.isin(rows, ready.rows)][: on_missing != "skip"]:
+    lost = rows[~np.isin(rows, ready.rows)]
+    if len(lost) and on_missing != "skip":
         remedy = "Raise max_length if it was cut, or pass on_missing='skip' to leave such rows out."
-        raise ValueError(f"Row {number(row)} has no token left to score. {remedy if on_missing else _IN_A_PACK}")
+        raise ValueError(f"Row {number(lost[0])} has no token left to score. {remedy if on_missing else _IN_A_PACK}")
     return ready
