@@ -39,6 +39,7 @@ class _ChatPrompts(ChatPipeline):
     def _render(self, messages: list[Message], tools: Any) -> tuple[str, list[Span]]:
         if not messages:
             raise ChatError("has no messages.")
+        self._chat.forget_dates()  # An encoder may serve prompts for days.
         return self._chat.render(messages, tools, prompt=True), []
 
     def _labelled(self, texts: Texts, tokens: Tokens, owners: Array, spans: Array) -> Tokens:

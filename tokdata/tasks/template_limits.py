@@ -1,0 +1,224 @@
+"""Jinja's sandbox, with limits on the work that one rendering may do.
+
+The sandbox keeps a template away from Python, but lets it run for ever. So a template is rewritten as it is compiled:
+its loops, its output and the values that it builds pass through a `Meter`. That counts work and not time, so a
+conversation is refused on every machine or on none.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import wraps
+from types import BuiltinMethodType
+from typing import Any, cast
+
+import jinja2
+from jinja2 import nodes, pass_context
+from jinja2.runtime import Context, LoopContext
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.visitor import NodeTransformer
+
+METER = "the meter"
+"""The variable that holds a rendering's `Meter`. No template can spell this name."""
+BASE_STEPS = 1_000_000
+STEPS_PER_INPUT = 10
+"""Further steps for each pair of messages, since real templates nest loops over them, and for each character."""
+MAX_DEPTH = 64
+MAX_NUMBER_BITS = 4096
+_CHARACTERS_PER_STEP = 4096
+_CHARACTERS_PER_ENTRY = 8
+"""What an entry of a list counts as: the bytes of a pointer."""
+
+# These can give more text than they were given.
+_GROWING_FILTERS = {"center", "format", "indent", "join", "pprint", "replace", "string", "sum", "tojson", "wordwrap"}
+# These filters and string methods take a width, which has to be checked before they run.
+_PADDING_FILTERS = ("center", "indent")
+_PADDING_METHODS = {"center", "expandtabs", "ljust", "rjust", "zfill"}
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+
+
+class TemplateLimitError(Exception):
+    """What the template does too much of, as words to follow "The chat template"."""
+
+
+class Meter:
+    """The work of one rendering."""
+
+    __slots__ = ("_inputs", "_step_limit", "_steps", "characters_left", "depth", "max_characters")
+
+    def __init__(self, messages: Sequence[Any], tools: Any, max_characters: int) -> None:
+        self._inputs, self._step_limit = (messages, tools), BASE_STEPS
+        self.max_characters = self.characters_left = max_characters
+        self._steps = self.depth = 0
+
+    def spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps <= self._step_limit:
+            return
+        # The conversation is measured only now, because few renderings get this far.
+        messages, _ = self._inputs
+        self._step_limit = BASE_STEPS + STEPS_PER_INPUT * (len(messages) ** 2 + len(repr(self._inputs)))
+        if self._steps > self._step_limit:
+            raise TemplateLimitError(
+                f"takes more than {self._step_limit:,} steps, the limit for {len(messages):,} messages of this size. "
+                "Look for a loop or a macro that does not end"
+            )
+
+    def spend_on_text(self, characters: int) -> None:
+        if characters > self.max_characters:
+            raise self.too_much_text()
+        self.spend(characters // _CHARACTERS_PER_STEP)
+
+    def too_much_text(self) -> TemplateLimitError:
+        return TemplateLimitError(
+            f"makes more than {self.max_characters:,} characters of text. Look for text that it repeats, or raise "
+            "max_row_bytes if the conversation is that long"
+        )
+
+    def one_by_one(self, values: Iterable[Any]) -> Iterator[Any]:
+        for value in values:
+            self.spend(1)
+            yield value
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, str):
+        return len(value)
+    return _CHARACTERS_PER_ENTRY * len(value) if isinstance(value, (list, tuple)) else 0
+
+
+@pass_context
+def _looped(context: Context, values: Any) -> Any:
+    """A loop is paid for ahead where its length is known, so that its turns cost nothing more."""
+    meter: Meter = context.parent[METER]
+    if not hasattr(values, "__len__"):
+        return meter.one_by_one(values)
+    meter.spend(len(values))
+    return values
+
+
+@pass_context
+def _written(context: Context, value: Any) -> Any:
+    meter: Meter = context.parent[METER]
+    text = value if isinstance(value, str) else str(value)
+    meter.characters_left -= len(text)
+    if meter.characters_left < 0:
+        raise meter.too_much_text()
+    return text
+
+
+@pass_context
+def _built(context: Context, value: Any) -> Any:
+    if (size := _size(value)) >= _CHARACTERS_PER_STEP:
+        context.parent[METER].spend_on_text(size)
+    return value
+
+
+def _check_widths(context: Context, arguments: Iterable[Any]) -> None:
+    for argument in arguments:
+        if isinstance(argument, int):
+            context.parent[METER].spend_on_text(max(argument, 0))
+
+
+def _with_checked_width(pad: Callable[..., str]) -> Callable[..., str]:
+    @pass_context
+    @wraps(pad)
+    def checked(context: Context, text: Any, *args: Any, **kwargs: Any) -> str:
+        _check_widths(context, [*args, *kwargs.values()])
+        return pad(text, *args, **kwargs)
+
+    return checked
+
+
+def _through(name: str, node: nodes.Expr) -> nodes.Filter:
+    return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
+
+
+class _Metering(NodeTransformer):
+    """Passes a template's expressions through the three filters above."""
+
+    def visit_For(self, node: nodes.For) -> nodes.Node:
+        self.generic_visit(node)
+        node.iter = _through("_looped", cast(nodes.Expr, node.iter))
+        return node
+
+    def visit_Output(self, node: nodes.Output) -> nodes.Node:
+        # Whatever is written is counted anyway, so its outermost expression needs no check of its own.
+        node.nodes = [_through("_written", self._within(child)) for child in node.nodes]
+        return node
+
+    def _within(self, node: nodes.Expr) -> nodes.Expr:
+        """Meters the parts of an expression. A chain such as `a + b + c` is one expression."""
+        if isinstance(node, nodes.Add):
+            node.left, node.right = self._within(node.left), self.visit(node.right)
+        else:
+            self.generic_visit(node)
+        return node
+
+    def visit_Add(self, node: nodes.Expr) -> nodes.Node:
+        return _through("_built", self._within(node))
+
+    visit_Concat = visit_Mod = visit_Add
+
+    def visit_Filter(self, node: nodes.Filter) -> nodes.Node:
+        self.generic_visit(node)
+        return _through("_built", node) if node.name in _GROWING_FILTERS else node
+
+
+class LimitedSandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset({"*", "**"})
+
+    def __init__(self, **options: Any) -> None:
+        # The optimizer would work out constant expressions while compiling, where nothing counts them.
+        super().__init__(optimized=False, **options)
+        self.filters |= {"_looped": _looped, "_written": _written, "_built": _built}
+        self.filters |= {name: _with_checked_width(self.filters[name]) for name in _PADDING_FILTERS}
+        del self.globals["lipsum"]  # It writes any amount of random text.
+        self._safe_attributes: dict[tuple[type, str], bool] = {}
+
+    def metered(self, source: str) -> jinja2.Template:
+        """A template that must be rendered with a `Meter` under the name `METER`."""
+        tree = _Metering().visit(self.parse(source))
+        return self.from_string(tree.set_environment(self))
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        """Products and powers are checked before they are worked out."""
+        if isinstance(left, int) and isinstance(right, int):
+            bits = left.bit_length() + right.bit_length() if operator == "*" else (left.bit_length() - 1) * right
+            if bits > MAX_NUMBER_BITS:
+                raise TemplateLimitError(
+                    f"makes a number of more than {MAX_NUMBER_BITS:,} bits. Look at its {operator}"
+                )
+        elif isinstance(left, int) or isinstance(right, int):
+            count, repeated = (left, right) if isinstance(left, int) else (right, left)
+            context.parent[METER].spend_on_text(max(count, 0) * _size(repeated))
+        return super().call_binop(context, operator, left, right)
+
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(function, BuiltinMethodType):  # Such as a string's, which cannot call the template again.
+            if function.__name__ in _PADDING_METHODS:
+                _check_widths(context, args)
+            return _built(context, super().call(context, function, *args, **kwargs))
+        if isinstance(function, LoopContext) and args:  # A recursive loop goes one level down.
+            args = (_looped(context, args[0]), *args[1:])
+        meter: Meter = context.parent[METER]
+        meter.depth += 1
+        if meter.depth > MAX_DEPTH:
+            raise TemplateLimitError(f"nests calls more than {MAX_DEPTH} deep. Look for a macro that calls itself")
+        result = super().call(context, function, *args, **kwargs)
+        meter.depth -= 1
+        meter.spend(1 + len(result) if isinstance(result, range) else 1)  # A filter may go through a whole range.
+        return _built(context, result)
+
+    # The two shortcuts below change no result. They win back the time that counting takes.
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """For `message.role`, Jinja would first try the attribute, and catch the error."""
+        if type(obj) is dict and attribute in obj and attribute not in _DICT_ATTRIBUTES:
+            return obj[attribute]
+        return super().getattr(obj, attribute)
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        """Jinja's answer is slow, and goes by the type alone."""
+        key = type(obj), attr
+        if key not in self._safe_attributes:
+            self._safe_attributes[key] = super().is_safe_attribute(obj, attr, value)
+        return self._safe_attributes[key]
