@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
+from tokdata.admit import check_ids_unchanged
 from tokdata.config.library import Library, once_for_each
 from tokdata.config.special import mask_id
 from tokdata.config.template import read_template
@@ -113,6 +114,7 @@ class _MaskedPipeline(TaskPipeline):
     def _from_ready(self, ready: Ready) -> Ready:
         if "labels" in ready.planes:
             raise ValueError("These rows have labels, so they may be masked already. MaskedLM takes rows without.")
+        check_ids_unchanged(ready, self.config.library)
         return ready
 
     def finish(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
