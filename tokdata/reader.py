@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import get_worker_info
 
+from tokdata.admit import check_same_lengths
 from tokdata.pipeline import Pipeline
 from tokdata.ragged import Array, Examples, Ready
 from tokdata.source.select import Columns
@@ -81,6 +82,32 @@ class KeepingReader(Reader):
         return pipeline.tokenize(self._columns, self.rows, Store(dtype, most_ids))
 
 
+class CheckingReader(Reader):
+    """For rows that were all encoded once, but were too large to hold.
+
+    Conversations are not copied, so their owner may edit one after a batch or a pack was planned from its length.
+    """
+
+    def __init__(self, pipeline: Pipeline, columns: Columns, rows: Array, lengths: Array) -> None:
+        super().__init__(pipeline, columns, rows)
+        self._lengths = lengths
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CheckingReader, (self._pipeline, self._columns, self.rows, self._lengths)
+
+    def subset(self, items: Array) -> "Reader":
+        return CheckingReader(self._pipeline, self._columns, self.rows[items], self._lengths[items])
+
+    def read(self, items: Array) -> Examples | Ready:
+        examples, rows = super().read(items), self.rows.take(items)
+        lengths = self._pipeline.lengths(examples)
+        if len(lengths) < len(rows):  # A row that is now skipped has no tokens.
+            found = dict(zip(examples.rows.tolist(), lengths.tolist(), strict=True))
+            lengths = np.array([found.get(row, 0) for row in rows.tolist()])
+        check_same_lengths(lengths, self._lengths.take(items), rows)
+        return examples
+
+
 class HeldReader:
     """Holds every item's ids, since it took them all to count the items."""
 
@@ -94,18 +121,21 @@ class HeldReader:
         return self._items.take(items)
 
 
-def _encoded(pipeline: Pipeline, columns: Columns, rows: Array, *, to_the_end: bool) -> tuple[Ready | None, Array]:
-    """The rows if they fit under the cap, and those that could be used."""
-    parts, usable, size = list[Ready](), [], 0
+def _encoded(
+    pipeline: Pipeline, columns: Columns, rows: Array, *, to_the_end: bool
+) -> tuple[Ready | None, Array, Array]:
+    """The rows if they fit under the cap, those that could be used, and the lengths of those."""
+    parts, usable, lengths, size = list[Ready](), [], [], 0
     for stretch in np.split(rows, columns.stretch_edges(rows, _BYTES_AT_ONCE)):
         part = pipeline.ready(pipeline.encode(columns, stretch)).narrowed()
         usable.append(part.rows)
+        lengths.append(pipeline.lengths(part).astype(np.int32))
         size += part.nbytes + _BYTES_A_ROW * len(stretch)
         parts = [*parts, part] if size <= MAX_BYTES and pipeline.repeats else []
         if not (parts or to_the_end):
             break
     rows = np.concatenate(usable)
-    return Ready.join(parts)._replace(rows=rows) if parts else None, rows
+    return Ready.join(parts)._replace(rows=rows) if parts else None, rows, np.concatenate(lengths)
 
 
 def reader_of(pipeline: Pipeline, columns: Columns) -> Reader | HeldReader:
@@ -115,8 +145,10 @@ def reader_of(pipeline: Pipeline, columns: Columns) -> Reader | HeldReader:
     if truncate and truncate.rule.windows:
         return HeldReader(pipeline.encode(columns, columns.rows))
     if pipeline.may_leave_rows_out:  # Found now, and not in the middle of a run.
-        ready, rows = _encoded(pipeline, columns, columns.rows, to_the_end=True)
-        return HeldReader(ready) if ready else Reader(pipeline, columns, rows)
+        ready, rows, lengths = _encoded(pipeline, columns, columns.rows, to_the_end=True)
+        if ready:
+            return HeldReader(ready)
+        return CheckingReader(pipeline, columns, rows, lengths) if pipeline.repeats else Reader(pipeline, columns, rows)
     # A character table remakes plain ids as fast as they are read back.
     keeps = pipeline.repeats and (pipeline.task or pipeline.settings.offsets or not pipeline.engine.has_alphabet)
     return (KeepingReader if keeps else Reader)(pipeline, columns, columns.rows)
