@@ -215,9 +215,7 @@ class Pipeline:
         """In their template, with any pads that stored rows already have."""
         if isinstance(examples, Ready):
             return lengths_of(examples.planes[IDS].bounds)
-        first, second, _ = examples
-        lengths = lengths_of(first.bounds) + self.layout(pair=second is not None).special_count
-        return lengths + lengths_of(second.bounds) if second else lengths
+        return self.layout(pair=examples.second is not None).pad.lengths(examples)
 
     def flat(self, ready: Ready) -> dict[str, Tokens]:
         return self._pad_ready.flat(ready)
