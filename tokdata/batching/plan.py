@@ -80,6 +80,8 @@ def plan(items: Array, widths: Array | None, options: Options, epoch: int) -> Pl
     """Changes `items`. `widths` has each item of the dataset's padded width, if the options need it."""
     world_size, seeds = options.world_size, [seed_of(options.seed, epoch, use) for use in range(3)]
     most_rows, most_tokens = options.batch_size or len(items), options.max_tokens or 2**62
+    if most_rows < 0 or most_tokens < 0 or world_size < 1:  # A sampler checks its own, but not those of a saved state.
+        raise ValueError(f"The saved state is damaged: it holds {options}. Start without the state.")
     if options.shuffle:
         shuffle(items, seeds[0])
     if options.drop_last and options.max_tokens is None:
