@@ -9,16 +9,18 @@ import numpy as np
 import torch
 
 from tokdata.batch import SOURCE_ROW, Batch
+from tokdata.config.locate import Config
 from tokdata.config.rules import Rules
 from tokdata.layout.pad import IGNORED
 from tokdata.mapping.mapper import Mapper
-from tokdata.notices import excerpt
+from tokdata.notices import excerpt, is_for_a_worker
 from tokdata.pipeline import Pipeline
 from tokdata.ragged import Array
 from tokdata.source.selection import Selection
 from tokdata.source.table import Table, as_column, python_values, table_of_rows, table_of_texts
 from tokdata.tasks.prompts import Prompts
 from tokdata.tasks.task import Task, with_task
+from tokdata.tokenize.engine import Engine
 from tokdata.view.rules import rules_html
 
 _NO_OPTIONS = Selection()
@@ -70,16 +72,21 @@ class Encoder:
         classes: Iterable[Any] | None = None,
         keep: str | Iterable[str] = (),
         task: Task | None = None,
+        features: Mapping[str, Any] | None = None,
+        remove_columns: str | Iterable[str] | None = None,
         **rules: Unpack[Rules],
     ) -> Mapper:
         """The function for `datasets.map(..., batched=True)` and Ray's `map_batches`.
 
-        The options are those of `TokenizingDataset`. Rows are padded only if the width is fixed.
+        The options are those of `TokenizingDataset`. Rows are padded only if the width is fixed. Two more tell
+        it what `map` does not: `features` are the dataset's, for the names behind a `ClassLabel`, and
+        `remove_columns` names the columns that it is not to hand back beside its new ones.
 
         >>> Encoder("wordlevel").mapper("text")({"text": ["a b", "ab"]})["input_ids"]
         [[5, 6], [7]]
         """
-        return Mapper(*configured(self, rules, task, Selection.of(text, pair, labels, classes, keep)))
+        pipeline, selection = configured(self, rules, task, Selection.of(text, pair, labels, classes, keep))
+        return Mapper(pipeline, selection, features, remove_columns)
 
     @overload
     def decode(self, ids: Sequence[int], *, skip_special_tokens: bool = True) -> str: ...
@@ -122,6 +129,13 @@ class Encoder:
     def pad_id(self) -> int:
         return self._pipeline.settings.padding.id
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """`datasets` keys its cache by this pickle, so it leaves out all that the pipeline gathers as it works."""
+        pipeline = self._pipeline
+        if is_for_a_worker():  # A worker shares the pipeline's record of the warnings that it has given.
+            return encoder_of, (pipeline,)
+        return _rebuild, (pipeline.config, pipeline.engine, pipeline.rules)
+
     def __repr__(self) -> str:
         pipeline = self._pipeline
         rules = "".join(f", {name}={excerpt(value)}" for name, value in pipeline.rules.items())
@@ -129,6 +143,10 @@ class Encoder:
 
     def _repr_html_(self) -> str:
         return rules_html(f"Encoder {self._pipeline.config.name}", self._pipeline)
+
+
+def _rebuild(config: Config, engine: Engine, rules: Rules) -> Encoder:
+    return encoder_of(Pipeline(config, engine, rules))
 
 
 def _batch(pipeline: Pipeline, table: Table) -> Batch:

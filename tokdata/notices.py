@@ -9,8 +9,9 @@ from contextvars import ContextVar
 from difflib import get_close_matches
 from enum import IntEnum
 from itertools import takewhile
+from multiprocessing.context import get_spawning_popen
 from traceback import walk_stack
-from typing import SupportsIndex
+from typing import Any, SupportsIndex
 
 from tokdata.ragged import Array
 from tokdata.shared import SharedNumbers
@@ -75,11 +76,20 @@ class Notice(IntEnum):
     TOO_LONG = 2
 
 
+def is_for_a_worker() -> bool:
+    """Whether the pickle that is being made goes to a process that is being started."""
+    return get_spawning_popen() is not None
+
+
 class Notices:
     """Remembers which warnings an encoder has given, in memory that its workers share."""
 
     def __init__(self) -> None:
         self._given = SharedNumbers(len(Notice))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Any other copy starts afresh, so that a warning changes no fingerprint in `datasets`."""
+        return Notices, (), vars(self) if is_for_a_worker() else None
 
     def due(self, notice: Notice) -> bool:
         return not self._given.values[notice]
