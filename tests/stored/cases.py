@@ -77,6 +77,9 @@ def _cases():
     cases["packed stream"] = Case(partial(shuffled, _PACKED, buffer_bytes=9000, pack=8, batch_size=4), 14, epoch=1)
     long_packs = partial(shuffled, {"task": tokdata.CausalLM()}, "long.txt", 1 << 20, pack=4096, batch_size=2)
     cases["packed stream of long packs"] = Case(long_packs, -3)
+    # Ids are most of this buffer's bytes, and it would end one block sooner if they counted for 2% more.
+    many_packs = partial(shuffled, {"task": tokdata.CausalLM()}, lambda: iter(long_texts()[:6000]), 5_800_000, pack=512)
+    cases["packed stream of an iterable"] = Case(many_packs, -4)
     kept = {"text": "text", "keep": ["name", "y", "weights"]}
     cases["stream with kept columns"] = Case(partial(shuffled, kept), 9)
 
@@ -94,6 +97,7 @@ def _cases():
     cases["shuffled stream of an iterable"] = Case(iterable, -2, epoch=1)
     row_groups = partial(shuffled, short, "long.parquet", 1 << 20, batch_size=100)
     cases["shuffled stream of row groups"] = Case(row_groups, -2, epoch=1)
+    cases["shuffled stream of many large files"] = Case(partial(shuffled, short, "wide-*.txt", 10_000), 2)
 
     for rank in range(2):
         ranks = {"rank": rank, "world_size": 2}

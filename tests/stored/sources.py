@@ -91,6 +91,9 @@ def text_files():
     for count in [5500, 5400, 2000, 1500, 3000, 7000]:
         files[f"uneven-{start:05}.txt"] = "".join(f"{text}\n" for text in texts[start : start + count])
         start += count
+    # More files of two chunks each than a stream reads at once. Their rows are long, so that they are few.
+    for start in range(0, 120, 12):
+        files[f"wide-{start:03}.txt"] = "".join(f"{text.ljust(200_000)}\n" for text in texts[start : start + 12])
     return files
 
 

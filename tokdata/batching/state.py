@@ -1,7 +1,6 @@
 """What saved states share. They hold only plain values, and are a stored format."""
 
 from collections.abc import Mapping
-from dataclasses import astuple
 from typing import Any
 
 from tokdata.fingerprint import digest, tokenizer_fingerprint
@@ -19,7 +18,7 @@ def identity_of(pipeline: Pipeline, data: str) -> dict[str, str]:
     rules = digest(
         cut and [cut.max_length, cut.strategy, cut.from_left, cut.stride, cut.windows], pad.length, pad.multiple,
         settings.add_special_tokens, pipeline.config.library.split_special_tokens,
-        task and [type(task).__name__, *astuple(task)], pipeline.rules.get("chat_template"),
+        task and task.identity(), pipeline.rules.get("chat_template"),
     )  # fmt: skip
     return {"tokenizer": tokenizer_fingerprint(pipeline.config.library)[:16], "data": data, "rules": rules}
 

@@ -1,6 +1,6 @@
 """What all tasks share."""
 
-from dataclasses import dataclass, replace
+from dataclasses import MISSING, Field, asdict, dataclass, fields, replace
 from typing import Any, ClassVar
 
 from tokdata.config.rules import Rules
@@ -12,11 +12,40 @@ from tokdata.source.select import Columns, Inputs, ready_inputs, text_inputs
 from tokdata.source.selection import Selection
 from tokdata.source.table import Table
 
+# Format 1 of saved states lists these options of each task, whatever their values. Never add to this table.
+_ORIGINAL_OPTIONS = {
+    "AnswerSpans": ("column",),
+    "Completion": ("column", "separator"),
+    "MaskedLM": ("probability", "whole_word", "seed"),
+    "Seq2Seq": ("column", "max_length"),
+    "WordLabels": ("column", "all_tokens"),
+}
+
 
 @dataclass(frozen=True)
 class Task:
+    def identity(self) -> list[Any]:
+        """The task's name and options, which a saved state must match.
+
+        An option that was added later is listed only where it differs from its default, so that older states stay
+        valid. Its default must therefore behave as the task did without it, and may never change.
+        """
+        values, names = asdict(self), [kind.__name__ for kind in type(self).__mro__]
+        original = next((_ORIGINAL_OPTIONS[name] for name in names if name in _ORIGINAL_OPTIONS), ())
+        later = {
+            field.name: values[field.name]
+            for field in fields(self)
+            if field.name not in original and values[field.name] != _default_of(field)
+        }
+        identity = [type(self).__name__, *(values[option] for option in original)]
+        return [*identity, dict(sorted(later.items()))] if later else identity
+
     def pipeline(self, plain: Pipeline) -> "TaskPipeline":
         raise NotImplementedError
+
+
+def _default_of(field: Field[Any]) -> Any:
+    return field.default if field.default_factory is MISSING else field.default_factory()
 
 
 def with_task(plain: Pipeline, task: Task | None) -> Pipeline:
