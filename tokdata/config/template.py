@@ -41,14 +41,9 @@ def read_template(library: Library, *, pair: bool, add_special_tokens: bool) -> 
             "Two members of the config's post-processor Sequence add special tokens, and the second would "
             "wrap each part of the first's output. Remove one from the config."
         )
-    parts = [[Slot(FIRST, 0)], [Slot(SECOND, 1)]][: 1 + pair]
+    parts = _stand_ins(pair)
     for step in library.processors:
-        if step["type"] == "TemplateProcessing":
-            parts = _fill(step, parts, add_special_tokens)
-        elif step["type"] in ("BertProcessing", "RobertaProcessing"):
-            parts = _wrap(step, parts, add_special_tokens)
-        elif step["type"] != "ByteLevel":
-            raise ValueError(f"The config's post-processor, {step['type']}, is not one that tokdata knows.")
+        parts = _apply(step, parts, add_special_tokens)
     template = Template(tuple(slot for part in parts for slot in part))
 
     for text, letter in [(FIRST, "A"), (SECOND, "B")][: 1 + pair]:
@@ -63,15 +58,43 @@ def read_template(library: Library, *, pair: bool, add_special_tokens: bool) -> 
     return template
 
 
-def read_trims(library: Library, add_special_tokens: bool) -> tuple[Trim, ...]:
-    trims = []
-    text_leads = True
+def read_trims(
+    library: Library, add_special_tokens: bool, *, pair: bool = False, text: int = FIRST
+) -> tuple[Trim, ...]:
+    """How the post-processor trims the offsets of a single text, or of one text of a pair."""
+    trims, parts = [], _stand_ins(pair)
     for step in library.processors:
         if step.get("trim_offsets"):
-            trims.append(Trim(step["add_prefix_space"], step["add_prefix_space"] and text_leads))
-        if add_special_tokens and "cls" in step:
-            text_leads = False
+            spares_space = step["add_prefix_space"]
+            trims.append(Trim(spares_space, spares_space and _opens_its_part(text, parts)))
+        parts = _apply(step, parts, add_special_tokens)
     return tuple(trims)
+
+
+def _opens_its_part(text: int, parts: list[list[Slot]]) -> bool:
+    """The library spares a space in the first token of each part, and an earlier step may have put its own there."""
+    answers = {part[0].id == text for part in parts if any(slot.id == text for slot in part)}
+    if len(answers) > 1:
+        raise ValueError(
+            "The config's post-processor repeats a text and then trims the offsets of each copy differently, so "
+            "tokdata cannot give its offsets. Move the ByteLevel step to the start of the Sequence."
+        )
+    return True in answers
+
+
+def _stand_ins(pair: bool) -> list[list[Slot]]:
+    """The parts that the post-processor starts from. The library joins its parts only after the last step."""
+    return [[Slot(FIRST, 0)], [Slot(SECOND, 1)]] if pair else [[Slot(FIRST, 0)]]
+
+
+def _apply(step: Spec, parts: list[list[Slot]], add_special_tokens: bool) -> list[list[Slot]]:
+    if step["type"] == "TemplateProcessing":
+        return _fill(step, parts, add_special_tokens)
+    if step["type"] in ("BertProcessing", "RobertaProcessing"):
+        return _wrap(step, parts, add_special_tokens)
+    if step["type"] == "ByteLevel":
+        return parts
+    raise ValueError(f"The config's post-processor, {step['type']}, is not one that tokdata knows.")
 
 
 def _adds_tokens(step: Spec) -> bool:
