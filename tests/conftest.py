@@ -2,14 +2,22 @@ import json
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
+from hypothesis.internal.constants_ast import Constants
 
 from tests.shapes import config_text
 from tokdata.source.files import limits
 
+# Every run draws the same examples. The parent is named because Hypothesis starts from another profile where it
+# detects CI, and pyproject.toml pins its version because each one draws differently.
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
-)
+    "seeded", settings.get_profile("default"), derandomize=True, database=None, deadline=None,
+    suppress_health_check=list(HealthCheck),
+)  # fmt: skip
 settings.load_profile("seeded")
+# Hypothesis also draws constants from every module imported from outside site-packages, and has no setting for that.
+# The examples would depend on how tokdata is installed, on every edit to it, and on which tests ran before.
+providers._get_local_constants = Constants
 
 
 @pytest.fixture(autouse=True)
