@@ -23,8 +23,8 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy"}
 
 
 def _build_id() -> str:
-    here = Path(__file__)
-    sources = [here, *sorted(here.with_name("tokenize").rglob("*.py"))]
+    """A digest of every module of the package, since any of them may hold a helper or a constant that a kernel uses."""
+    sources = sorted(Path(__file__).parent.rglob("[!.]*.py"))  # An editor's hidden lock files cannot be read.
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
     return digest.hexdigest()[:8] + ("_checked" if numba.config.BOUNDSCHECK else "")
 
@@ -34,7 +34,7 @@ _BUILD_ID = _build_id()
 
 def kernel(function: Function) -> Function:
     """Compile a function over arrays on first use, and keep the machine code on disk."""
-    # numba's cache watches only the kernel's own file, not the helpers compiled into it.
+    # numba's cache watches only the kernel's own file, not the helpers and constants compiled into it.
     function.__qualname__ += f"_{_BUILD_ID}"
     try:
         return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
