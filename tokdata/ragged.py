@@ -11,6 +11,8 @@ Array = NDArray[Any]
 OFFSETS = "offset_mapping"
 MARKS = ("start_positions", "end_positions")
 """Planes with one entry a row: a position in it."""
+IMPLIED_VALUES = {"attention_mask": 1, "token_type_ids": 0}
+"""What each token holds in these planes, in a row that does not store them."""
 
 
 def bounds_of(lengths: Array) -> Array:
@@ -137,6 +139,9 @@ class Ready(NamedTuple):
     @classmethod
     def join(cls, parts: Sequence["Ready"]) -> "Ready":
         """Parts whose rows lie back to back, as one. Its rows are numbered from 0."""
+        if any(part.planes.keys() != parts[0].planes.keys() for part in parts):
+            stored = [name for name in IMPLIED_VALUES if any(name in part.planes for part in parts)]
+            parts = [part._with_implied(stored) for part in parts]
         planes = parts[0].planes
         if any(part.planes.keys() != planes.keys() for part in parts):
             names = " and ".join(sorted({str(list(part.planes)) for part in parts}))
@@ -144,6 +149,11 @@ class Ready(NamedTuple):
         if len(parts) > 1:
             planes = {name: _back_to_back([part.planes[name] for part in parts]) for name in planes}
         return cls(planes, np.arange(sum(len(part.rows) for part in parts)))
+
+    def _with_implied(self, names: Sequence[str]) -> "Ready":
+        ids, bounds, *_ = self.planes["input_ids"]
+        implied = {name: Tokens(np.full(len(ids), IMPLIED_VALUES[name], np.int8), bounds) for name in names}
+        return Ready(implied | self.planes, self.rows)
 
     def narrowed(self) -> "Ready":
         """In as little memory as will hold them."""
