@@ -271,3 +271,28 @@ def test_large_integers_one_line_documents_and_blank_cells(read, tmp_path):
     assert read(save(tmp_path, "a.jsonl", "\n".join(map(json.dumps, rows))), keep="id") == rows
     assert len(read(save(tmp_path, "a.json", json.dumps(ROWS)), max_row_bytes=100)) == len(ROWS)
     assert read(save(tmp_path, "a.csv", "text\na\n  \nb\n")) == [{"text": "a"}, {"text": "b"}]
+
+
+def test_a_glob_reads_the_data_folders_that_it_matches(read, tmp_path):
+    save(tmp_path, "day1.parquet", FORMS["a.parquet"])
+    for name in ("day2.parquet/lang=en/part-0.parquet", "day2.parquet/_temporary/part-1.parquet", "day3/0.parquet"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        save(tmp_path, name, FORMS["a.parquet"])
+    for name in ("day2.parquet/.part-0.parquet.crc", "day3/_SUCCESS"):
+        save(tmp_path, name, "")
+    datasets.Dataset(TABLE).save_to_disk(tmp_path / "day4")
+    (tmp_path / "day5").mkdir()
+    save(tmp_path, "day5/README.md", "No data yet.")
+    for pattern, copies in {"*.parquet": 2, "day2.parquet": 1, "day*": 4}.items():
+        assert read(str(tmp_path / pattern), labels="y", keep="id") == ROWS * copies
+    (tmp_path / "day2.parquet/_temporary/part-1.parquet").unlink()
+    assert len(read(str(tmp_path / "**" / "*.parquet"))) == 3 * len(ROWS)
+
+
+@pytest.mark.parametrize("names", [["more/b.csv"], ["b.csv/part-0"], ["t.parquet/0.parquet", "t.parquet/_delta_log/0"]])
+def test_a_glob_never_skips_a_folder_of_data(read, tmp_path, names):
+    for name in ["a.csv", *names]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        save(tmp_path, name, FORMS["a.csv"])
+    with pytest.raises(ValueError, match="Name its files with a pattern"):
+        read(str(tmp_path / "*"))
