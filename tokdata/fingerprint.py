@@ -60,6 +60,7 @@ def _rolled(values: Array, bounds: Array, rows: Array, step: int) -> int:
 
 def data_fingerprint(columns: Columns, rows: Array) -> str:
     """It reads at most about 64 MB of a column."""
+    columns.check_unchanged(rows)
     texts = (
         [columns.ready["input_ids"]] if columns.ready else [text for text in (columns.first, columns.second) if text]
     )

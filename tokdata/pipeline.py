@@ -20,8 +20,9 @@ from tokdata.loss import LossWatch, named
 from tokdata.notices import numbered_by
 from tokdata.origin import Origin
 from tokdata.ragged import Array, Examples, Ready, Texts, Tokens, lengths_of
+from tokdata.source.absent import with_absent_inputs_filled
 from tokdata.source.encoded import IDS
-from tokdata.source.select import Columns, Inputs, holds_ids, ready_inputs, select, text_inputs
+from tokdata.source.select import Columns, Inputs, holds_ids, label_gaps, ready_inputs, select, text_inputs
 from tokdata.source.selection import Selection
 from tokdata.source.table import Table
 from tokdata.tokenize.bulk import PLAIN, Store
@@ -44,6 +45,8 @@ class Pipeline:
     is_packed = False
     has_free_labels = False
     """Whether the labels are a sequence of their own, and not one for each token."""
+    has_ids_as_labels = False
+    """Whether stored rows that bring no labels get their own ids."""
     may_leave_rows_out = False
     """Whether it takes encoding to know which rows can be used."""
 
@@ -105,7 +108,7 @@ class Pipeline:
         if text_only or not holds_ids(table, selection):
             inputs = self._read_text(table, selection, validate)
         else:
-            inputs = self._read_ready(table, selection)
+            inputs = self._read_stored(table, selection)
         columns = select(table, inputs, self.settings.on_missing)
         if columns.ready and validate:
             check_tokenizer(table.tokenizers, self.config)
@@ -117,6 +120,15 @@ class Pipeline:
         if table.is_mapped:
             return replace(columns, select_again=partial(self.select, table, selection, validate=False))
         return columns
+
+    def _read_stored(self, table: Table, selection: Selection) -> Inputs:
+        if not table.comes_in_parts:
+            return self._read_ready(table, selection)
+        filled, unlabelled = with_absent_inputs_filled(table, ids_as_labels=self.has_ids_as_labels)
+        inputs = self._read_ready(filled, selection)
+        if unlabelled is not None and "labels" in (inputs.ready or ()):
+            return inputs._replace(gaps=[*inputs.gaps, label_gaps(unlabelled)])
+        return inputs
 
     def _read_text(self, table: Table, selection: Selection, validate: bool) -> Inputs:
         return text_inputs(table, selection, validate)

@@ -32,7 +32,12 @@ class Reader:
         return type(self)(self._pipeline, self._columns, self.rows[items])
 
     def read(self, items: Array) -> Examples | Ready:
-        return self._pipeline.encode(self._columns, self.rows.take(items))
+        return self._pipeline.encode(self._columns, self._checked_rows(items))
+
+    def _checked_rows(self, items: Array) -> Array:
+        rows = self.rows.take(items)
+        self._columns.check_unchanged(rows)
+        return rows
 
 
 class KeepingReader(Reader):
@@ -53,14 +58,17 @@ class KeepingReader(Reader):
         if self._undecided and self._rows_read > len(self.rows) // SAMPLE_SHARE:
             self._undecided = False
             if get_worker_info() is None:  # A worker reads only its share, and usually lives for one pass.
+                columns.check_unchanged(self.rows)
                 # A row that cannot be tokenized fails when it is read, not before.
                 with suppress(MemoryError, ValueError):
                     self._kept = self._all(self._ids_read / self._rows_read * len(self.rows))
         if self._kept:
+            if columns.mapped_files is not None:  # A warning quotes the row's text.
+                self._checked_rows(items)
             return self._fitted(self._kept.take(items))
         if not self._undecided:
             return super().read(items)
-        to_keep = super().read(items) if pipeline.task else pipeline.tokenize(columns, self.rows.take(items))
+        to_keep = super().read(items) if pipeline.task else pipeline.tokenize(columns, self._checked_rows(items))
         self._rows_read += len(items)
         self._ids_read += int(pipeline.lengths(to_keep).sum())
         return self._fitted(to_keep)
@@ -127,6 +135,7 @@ def _encoded(
     """The rows if they fit under the cap, those that could be used, and the lengths of those."""
     parts, usable, lengths, size = list[Ready](), [], [], 0
     for stretch in np.split(rows, columns.stretch_edges(rows, _BYTES_AT_ONCE)):
+        columns.check_unchanged(stretch)
         part = pipeline.ready(pipeline.encode(columns, stretch)).narrowed()
         usable.append(part.rows)
         lengths.append(pipeline.lengths(part).astype(np.int32))

@@ -4,12 +4,12 @@ Shards gather in a hidden folder beside the output, which is renamed once all ar
 how far its run of files had been read, so a rerun carries on from the last whole one.
 """
 
-import hashlib
 import json
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,12 +18,14 @@ import pyarrow.parquet
 from filelock import FileLock, Timeout
 
 from tokdata.fingerprint import tokenizer_fingerprint
+from tokdata.mapping.job_digest import changes_digest, job_digest
 from tokdata.mapping.mapper import Mapper
-from tokdata.mapping.runs import Job, Run, runs_of, staged_shards
+from tokdata.mapping.runs import Job, Run, kept_column, runs_of, staged_shards
 from tokdata.notices import rows_from
-from tokdata.source.files.file import File
+from tokdata.source.files.file import Chunk, File
 from tokdata.source.files.shards import complete_shards, read_mark, shard_name
 from tokdata.source.files.whole import first_chunk
+from tokdata.source.late import PartSelector, SearchLimitError, search_files
 
 Progress = Callable[[int, float], None]
 """Takes a run's number and the bytes of its files that have been read."""
@@ -53,8 +55,14 @@ def encode_corpus(files: Sequence[File], mapper: Mapper, out: Path, progress: Pr
     job = _job(files, mapper, staging)
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         shards = complete_shards(out) if out.is_dir() else []
-        if shards and all(_mark(path).get("job") == job.digest for path in shards):
+        marks = list(map(_mark, shards))
+        if marks and all(_is_of_job(mark, job) for mark in marks):
             return _total(shards)
+        if marks and all(mark.get("job") == job.identity["job"] for mark in marks):
+            raise FileExistsError(
+                f"The files have been replaced or touched since {out} was encoded from them, and it is never "
+                "overwritten. Choose a new or empty folder."
+            )
         raise FileExistsError(f"{out} holds something else, and is never overwritten. Choose a new or empty folder.")
     if os.path.ismount(out) or out == Path.cwd():
         raise ValueError(f"The finished corpus takes the place of {out}, which is in use. Name a folder inside it.")
@@ -81,22 +89,44 @@ def encode_corpus(files: Sequence[File], mapper: Mapper, out: Path, progress: Pr
 def _job(files: Sequence[File], mapper: Mapper, staging: Path) -> Job:
     """Settles the columns and their types on the first rows, so that all shards are alike."""
     # A later row may show that a column of digits was text all along.
-    mapper = Mapper(mapper.pipeline, replace(mapper.selection, as_typed=mapper.selection.keep))
-    head, pipeline = first_chunk(files), mapper.pipeline
+    selection, pipeline = replace(mapper.selection, as_typed=mapper.selection.keep), mapper.pipeline
+    selector, head = PartSelector(partial(pipeline.select, text_only=True), selection), first_chunk(files)
     with rows_from(0, head.file.path):
-        columns = mapper.select(head)
-    mapper.selection = columns.selection
-    schema = Job.table(head, columns, mapper.stored(columns, pipeline.encode(columns, columns.rows[:0]))).schema
+        columns = selector.first(head, head.count, partial(search_files, files))
+    mapper = Mapper(pipeline, columns.selection)
+    encoded = mapper.stored(columns, pipeline.encode(columns, columns.rows[:0]))
+    kept = {name: _kept_type(files, head, name) for name in selection.keep}
+    schema = pa.schema(kept | {name: column.type for name, column in encoded.columns.items()})
     if columns.fields.labels is not None:
         mapper.label_type(columns.fields.labels)
     if columns.classes is not None:
         features = {"labels": {"names": list(map(str, columns.classes)), "_type": "ClassLabel"}}
         schema = schema.with_metadata({"huggingface": json.dumps({"info": {"features": features}})})
-    for field in (field for field in schema if pa.types.is_null(field.type)):
-        raise ValueError(f"The kept column {field.name!r} is empty in the first rows, so its type is unknown.")
-    facts = [file.stamp for file in files], pipeline.config.library.config, pipeline.settings, mapper.selection
-    digest = hashlib.sha256(repr((*facts, pipeline.config.library.split_special_tokens)).encode()).hexdigest()
-    return Job(mapper, schema, staging, digest, tokenizer_fingerprint(pipeline.config.library))
+    identity = {"job": job_digest(files, pipeline, mapper.selection), "changes": changes_digest(files)}
+    return Job(mapper, selector, schema, staging, identity, tokenizer_fingerprint(pipeline.config.library))
+
+
+def _kept_type(files: Sequence[File], head: Chunk, name: str) -> pa.DataType:
+    """The type of a kept column in the first rows that have a value for it."""
+
+    def has_type(chunk: Chunk) -> bool:
+        return not pa.types.is_null(kept_column(chunk, name).type)
+
+    try:
+        chunk = head if has_type(head) else search_files(files, name, has_type)
+    except SearchLimitError as error:
+        raise ValueError(
+            f"The kept column {name!r} is empty in the first rows, so its type is unknown. {error}"
+        ) from None
+    if chunk is None:
+        raise ValueError(f"The kept column {name!r} is empty in every row, so its type is unknown. Leave it out.")
+    return kept_column(chunk, name).type
+
+
+def _is_of_job(mark: dict[str, Any], job: Job) -> bool:
+    # Shards from the first release do not say when their files last changed.
+    changes = mark.get("changes", job.identity["changes"])
+    return mark.get("job") == job.identity["job"] and changes == job.identity["changes"]
 
 
 def _take_over(job: Job) -> None:
@@ -105,7 +135,7 @@ def _take_over(job: Job) -> None:
         mark: dict[str, Any] = {"job": None} if path.suffix == ".open" else _mark(path)
         if not mark:
             raise FileExistsError(f"{path} is in the way of the unfinished shards. Move it, or choose another --out.")
-        if mark["job"] == job.digest:
+        if _is_of_job(mark, job):
             path.rename(job.staging / mark["name"])
         else:
             path.unlink()

@@ -13,15 +13,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from tokdata.mapping.mapper import Encoded, Mapper
+from tokdata.mapping.mapper import Mapper
 from tokdata.notices import rows_from
 from tokdata.source.files.file import Chunk, File
+from tokdata.source.files.json_shape import count_keys
 from tokdata.source.files.shards import FORMAT_VERSION, MARK_KEY, read_mark
-from tokdata.source.select import Columns
+from tokdata.source.late import PartSelector
 
 SHARD_BYTES = 256 << 20
 """Of Arrow in memory, before compression."""
 _RUN_BYTES = 32 << 20
+_MOST_KEPT_KEYS = 1000
 
 
 class Run(NamedTuple):
@@ -48,24 +50,33 @@ class _Piece(NamedTuple):
     bytes_read: float
 
 
+def kept_column(chunk: Chunk, name: str) -> pa.Array | pa.ChunkedArray:
+    """As it was typed, and all null if the chunk lacks it."""
+    if not chunk.matches(name):
+        return pa.nulls(chunk.count)
+    column = chunk.text(chunk.find(name, "keep"))
+    if not isinstance(column, list):
+        return column
+    try:
+        kind = pa.infer_type(column) if column else pa.null()
+        if (keys := count_keys(kind)) > _MOST_KEPT_KEYS:
+            raise ValueError(
+                f"The kept column {name!r} of {chunk.file.path} has {keys:,} different keys, and Parquet would need a "
+                f"column for each. The limit is {_MOST_KEPT_KEYS:,}. Store it as JSON text, or leave it out."
+            )
+        return pa.array(column, kind)
+    except (pa.ArrowException, OverflowError) as error:
+        raise ValueError(f"The kept column {name!r} of {chunk.file.path} fits no one type: {error}") from None
+
+
 class Job(NamedTuple):
     mapper: Mapper
+    selector: PartSelector
     schema: pa.Schema
     staging: Path
-    digest: str
-    """Of all that decides the output."""
+    identity: dict[str, str]
+    """Digests of all that decides the output."""
     tokenizer: str
-
-    @staticmethod
-    def table(chunk: Chunk, columns: Columns, encoded: Encoded) -> pa.Table:
-        kept = {}
-        for name in columns.selection.keep:
-            column = chunk.text(chunk.find(name, "keep"))
-            try:
-                kept[name] = (pa.array(column) if isinstance(column, list) else column).take(encoded.rows)
-            except (pa.ArrowException, OverflowError) as error:
-                raise ValueError(f"The kept column {name!r} of {chunk.file.path} fits no one type: {error}") from None
-        return pa.table(kept | encoded.columns)
 
     def write(self, run: Run) -> Iterator[float]:
         """Yields the bytes of input read so far."""
@@ -89,7 +100,7 @@ class Job(NamedTuple):
                     piece = next(pieces, None)
                     writing.result()
                 is_last, number = piece is None, number + 1
-                mark = {"version": FORMAT_VERSION, "tokenizer": self.tokenizer, "job": self.digest, **counts}
+                mark = {"version": FORMAT_VERSION, "tokenizer": self.tokenizer, **self.identity, **counts}
                 shard.finish(mark | {"name": path.name, "rows_read": rows_read, "is_last": is_last})
 
     def _pieces(self, run: Run, done: int) -> Iterator[_Piece]:
@@ -101,16 +112,16 @@ class Job(NamedTuple):
                     with rows_from(chunk.first, file.path):
                         table, counts = self._encode(chunk, fresh_from)
                     yield _Piece(table, counts, rows_read, bytes_before + chunk.progress * file.size)
-            file.check_unchanged()
             bytes_before += file.size
 
     def _encode(self, chunk: Chunk, start: int) -> tuple[pa.Table, dict[str, int]]:
-        columns = self.mapper.select(chunk)
+        columns = self.selector.later(chunk, chunk.count)
         rows = columns.rows[np.searchsorted(columns.rows, start) :]
         pipeline = self.mapper.pipeline
         whole, truncate = pipeline.tokenize(columns, rows), pipeline.layout(pair=pipeline.is_pair(columns)).truncate
         encoded = self.mapper.stored(columns, pipeline.fit(columns, whole))
-        table = self.table(chunk, columns, encoded)
+        kept = {name: kept_column(chunk, name).take(encoded.rows) for name in columns.selection.keep}
+        table = pa.table(kept | encoded.columns)
         try:
             # A cast alone would drop the keys that the first rows' objects did not have.
             widened = pa.unify_schemas([self.schema, table.schema], promote_options="permissive")

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokdata.ragged import Array
+from tokdata.source.changes import MappedFiles
 from tokdata.source.table import Column
 
 _JOINED_UP_TO = 64 << 20
@@ -46,6 +47,12 @@ class Fields(NamedTuple):
     """Each row's number in its source, where that is not its position."""
     fillers: Array | None = None
     """Which rows are fillers, if any is."""
+    mapped_files: MappedFiles | None = None
+    """The files that kept columns or stored ids still lie in when a batch is made."""
+
+    def check_unchanged(self, rows: Array) -> None:
+        if self.mapped_files is not None:
+            self.mapped_files.check(rows)
 
     def numbers_of(self, rows: Array) -> Array:
         return rows.copy() if self.numbers is None else self.numbers.take(rows)
@@ -58,6 +65,8 @@ class Fields(NamedTuple):
     @classmethod
     def join(cls, parts: Sequence[tuple["Fields", Array]]) -> "Fields":
         """The given rows of each part, one after another."""
+        for fields, rows in parts:
+            fields.check_unchanged(rows)
         labels = [fields.labels[rows] for fields, rows in parts if fields.labels is not None]
         kept = {
             name: Kept([value for fields, rows in parts for value in fields.kept[name].take(rows)])

@@ -11,7 +11,16 @@ import pyarrow.compute as pc
 from tokdata.layout.pad import IGNORED
 from tokdata.notices import excerpt, listing, number
 from tokdata.ragged import Array
-from tokdata.source.table import Column, Table, as_column, decoded, is_list_type, is_missing, is_string_type
+from tokdata.source.table import (
+    Column,
+    Table,
+    as_column,
+    decoded,
+    is_list_type,
+    is_missing,
+    is_string_type,
+    with_wide_offsets,
+)
 from tokdata.source.texts import holds_text
 
 
@@ -161,7 +170,8 @@ def _spelling(label: object) -> str:
 
 def _as_arrow(column: Column, where: str) -> pa.Array:
     if not isinstance(column, list):
-        return decoded(column).combine_chunks()
+        column = decoded(column)
+        return (with_wide_offsets(column) if is_string_type(column.type) else column).combine_chunks()
     values = [None if is_missing(v) else v.tolist() if hasattr(v, "tolist") else v for v in column]
     try:
         return pa.array(values)

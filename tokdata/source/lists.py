@@ -12,17 +12,25 @@ from tokdata.ragged import Array, bounds_of
 from tokdata.source.table import TEXT, Column, Table, is_list_type, is_missing, python_values
 
 
-def list_column(table: Table, wanted: str | None, usual: tuple[str, ...], taken: Any = None) -> tuple[Any, Column]:
-    """The name and the values of the column that `text=` names, or else of a usual one or the only one."""
+def list_name(table: Table, wanted: str | None, usual: tuple[str, ...], taken: Any = None) -> Any:
+    """The column that `text=` names, or else a usual one or the only one."""
     if table.bare_rows is not None:
-        return TEXT, table.bare_rows
+        return TEXT
     free = [name for name in table.names if name != taken]
     if wanted is None:
         wanted = free[0] if len(free) == 1 else next(filter(table.matches, usual), None)
     if wanted is None:
         raise ValueError(f"Name the column to tokenize with text=. {table.describe()}")
     name = table.find(wanted, "text")
-    return name, table.values(name)
+    table.require(name)
+    return name
+
+
+def in_place(table: Table, name: Any) -> Column:
+    """A column's values without a copy, and so not yet in `table.order`."""
+    if table.bare_rows is not None:
+        return table.bare_rows
+    return table.values(name) if table.order is None else table.stored(name)
 
 
 def missing_in(column: Column) -> Array:

@@ -1,14 +1,17 @@
 """Picks a table's text, label and kept columns, and the rows that are fit for use."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokdata.notices import listing, number
+from tokdata.notices import excerpt, listing, number
 from tokdata.ragged import Array, Texts, Tokens, lengths_of
-from tokdata.source.encoded import IDS, PLANES, has_token_labels, read_planes
+from tokdata.source.absent import holds_token_labels
+from tokdata.source.changes import MappedFiles
+from tokdata.source.encoded import IDS, PLANES, read_planes
 from tokdata.source.fields import Fields, Kept
 from tokdata.source.labels import label_names, read_labels
 from tokdata.source.selection import USUAL_LABELS, Selection
@@ -52,8 +55,14 @@ class Columns:
     rows: Array
     """The rows that are not skipped."""
     size: int
+    mapped_files: MappedFiles | None = None
     select_again: Callable[[], "Columns"] | None = None
     """What columns that are mapped from files pickle as."""
+
+    def check_unchanged(self, rows: Array) -> None:
+        """To be called before some rows' text, ids or messages are read."""
+        if self.mapped_files is not None:
+            self.mapped_files.check(rows)
 
     def weights(self, rows: Array) -> Array:
         """About the bytes of text in each of some rows."""
@@ -79,6 +88,7 @@ def text_inputs(table: Table, selection: Selection, validate: bool) -> Inputs:
     names = _text_names(table, selection, label_names(table, selection.labels, selection.classes))
     texts, gaps, sizes = list[Texts](), list[Gap](), {}
     for name in names:
+        table.require(name)
         column, missing = read_texts(table, name, validate=validate)
         texts.append(column)
         gaps.append((missing, f"no text{table.where(name)}", "keep it as empty text"))
@@ -93,7 +103,7 @@ def ready_inputs(table: Table, selection: Selection, *, free_labels: bool = Fals
     if labels is None:
         usual = USUAL_LABELS[:1] if table.tokenizers else USUAL_LABELS  # In our shards, any other was only kept.
         labels = next((name for name in usual if name in table.names), None)
-    if isinstance(labels, str) and labels == "labels" in table.names and has_token_labels(table.sample(labels)):
+    if isinstance(labels, str) and labels == "labels" in table.names and holds_token_labels(table.sample(labels)):
         names, labels = [*names, labels], None
     ready = read_planes(table, names, free_labels=free_labels)
     sizes = {f" of {name}": len(plane.bounds) for name, plane in ready.items()}
@@ -129,8 +139,12 @@ def select(table: Table, inputs: Inputs, on_missing: str) -> Columns:
         kept[name] = Kept(values, table.order)
         sizes[table.where(name)] = len(kept[name])
     size = common_size(sizes)
-    rows, fields = usable_rows(size, gaps, on_missing), Fields(labels, kept)
-    return Columns(inputs.first, inputs.second, inputs.ready, inputs.target, fields, selection, classes, rows, size)
+    rows = usable_rows(size, gaps, on_missing)
+    fields = Fields(labels, kept, mapped_files=table.mapped_files if kept or inputs.ready else None)
+    return Columns(
+        inputs.first, inputs.second, inputs.ready, inputs.target, fields, selection, classes, rows, size,
+        table.mapped_files,
+    )  # fmt: skip
 
 
 def label_gaps(missing: Array) -> Gap:
@@ -166,10 +180,15 @@ def _text_name(table: Table, wanted: str | None, taken: list[Any]) -> Any:
         return table.find(wanted, "text")
     named = [name for name in table.matches(table.default_text) if name not in taken]
     free = [name for name in table.names if name not in taken]
-    candidates = named or [
-        name for name in free if len(free) == 1 or holds_text(table.sample(table.find(name, "text")))
-    ]
+    candidates = named or (free if len(free) == 1 else _holding_text(table, free))
     if len(candidates) != 1:
         found = f"Several columns hold text: {listing(candidates)}." if candidates else "No column holds text."
         raise ValueError(f"Name the column to tokenize with text=. {found} {table.describe()}")
     return candidates[0]
+
+
+def _holding_text(table: Table, names: list[Any]) -> list[Any]:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"Several columns are named {excerpt(name)}. Name the column to tokenize with text=.")
+    return [name for name in names if holds_text(table.sample(name))]

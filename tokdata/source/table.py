@@ -1,7 +1,10 @@
 """Every kind of source as named columns, each read only when it is asked for."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
 from types import MappingProxyType
 from typing import Any
 
@@ -10,23 +13,48 @@ import pyarrow as pa
 
 from tokdata.notices import excerpt, listing, number, suggestion
 from tokdata.ragged import Array
+from tokdata.source.changes import MappedFiles, Stamp
 
 Column = Any
 """A list of Python values, or a `pyarrow.ChunkedArray`."""
+Cells = Mapping[int, Any]
+"""A column's values by their rows, for only the rows that have one."""
 TEXT, PAIR = "text", "pair"
+_MANY_NAMES, _RARE_FROM = 64, 16
+"""Among more names than the first, a column is rare if fewer than one row in the second has it."""
+
+
+class MissingColumnError(ValueError):
+    """The table lacks a column, which a later part of its source may still have."""
+
+    def __init__(self, message: str, name: Any = None) -> None:
+        super().__init__(message)
+        self.name = name
+
+
+def loose(name: Any) -> str:
+    """A column's name without its case and outer spaces."""
+    return str(name).strip().casefold()
 
 
 def matching(names: Sequence[Any], wanted: Any) -> list[Any]:
     """The columns of that name; failing any, those that differ only in case or outer spaces."""
-    loosely = str(wanted).strip().casefold()
-    exact = [name for name in names if name == wanted]
-    return exact or [name for name in names if str(name).strip().casefold() == loosely]
+    if exact := [name for name in names if name == wanted]:
+        return exact
+    loosely = loose(wanted)
+    return [name for name in names if loose(name) == loosely]
 
 
 class Table:
     default_text = TEXT
     is_mapped = False
     """Whether the columns lie in files. They are then never copied, and the table pickles as the way to them."""
+    mapped_files: MappedFiles | None = None
+    """Those of the files that are the user's, and so may be overwritten."""
+    comes_in_parts = False
+    """Whether the rows are from files or an iterable, whose parts need not all have the same optional columns."""
+    rare: Mapping[Any, Cells] = MappingProxyType({})
+    """The columns that few rows have. There may be as many as there are rows, so none is made until it is wanted."""
     order: Array | None = None
     """Each row's place in the `stored` columns, where that is not its own."""
     tokenizers: frozenset[str] = frozenset()
@@ -51,14 +79,10 @@ class Table:
 
     def sample(self, name: Any) -> Column:
         """Enough of a column to tell what it holds."""
-        return self.stored(name)
+        return list(self.rare[name].values()) if name in self.rare else self.stored(name)
 
-    def with_gaps_for(self, names: Iterable[Any], count: int) -> "Table":
-        """With a column of missing values for each name that it lacks."""
-        gaps = {name: pa.chunked_array([pa.nulls(count)]) for name in names if not self.matches(name)}
-        if not gaps:
-            return self
-        return Table([*self.names, *gaps], lambda name: gaps[name] if name in gaps else self.text(name))
+    def require(self, name: Any) -> None:
+        """Refuse a column that a whole file lacks. Without its text, a file would otherwise be skipped in silence."""
 
     def classes(self, name: Any) -> list[str] | None:
         """The class names that the source itself declares for a column."""
@@ -76,9 +100,9 @@ class Table:
             return matches[0]
         if matches:
             raise ValueError(f"{argument}={excerpt(wanted)} matches several columns: {listing(matches)}.")
-        raise ValueError(
-            f"{argument}={excerpt(wanted)} is not a column of the source. {self.describe()}"
-            + suggestion(str(wanted), map(str, self.names))
+        hint = suggestion(str(wanted), map(str, self.names))
+        raise MissingColumnError(
+            f"{argument}={excerpt(wanted)} is not a column of the source. {self.describe()}{hint}", wanted
         )
 
     def where(self, name: Any) -> str:
@@ -96,22 +120,73 @@ class Table:
 
 
 class _DatasetTable(Table):
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Any, stamps: Mapping[str, Stamp] | None = None) -> None:
+        """`stamps` are those that its files had in the process that pickled it."""
         self._dataset, self.features = dataset, dataset.features
         self.is_mapped = bool(dataset.cache_files)
+        self._stamps: dict[str, Stamp] = {}
+        for path in (entry["filename"] for entry in dataset.cache_files):
+            if stamps and path in stamps:
+                stamps[path].check(path)
+            with suppress(FileNotFoundError):  # A map outlives its file, which nothing can then change.
+                self._stamps[path] = Stamp.of(path)
+
+        places = None if dataset._indices is None else dataset._indices.column(0).to_numpy().astype(np.int64)
+        if self._stamps:
+            self.mapped_files = MappedFiles(self._stretches(), places)
         # Shuffle, select and filter leave an index. Slicing follows it a row at a time, which suits only a few rows.
         is_sparse = len(dataset) < len(dataset.data) // 64
-        if dataset._indices is not None and not is_sparse:
-            self.order = dataset._indices.column(0).to_numpy().astype(np.int64)
+        self.order = None if is_sparse else places
         super().__init__(dataset.column_names, self.text if is_sparse else dataset.data.column)
 
+    def _stretches(self) -> list[tuple[int, list[Stamp]]]:
+        """A joined dataset is a grid of blocks, and each block that is mapped has a path."""
+        stretches = []
+        for side_by_side in getattr(self._dataset.data, "blocks", [[self._dataset.data]]):
+            paths = [getattr(block, "path", None) for block in side_by_side]
+            stretches.append((len(side_by_side[0]), [self._stamps[path] for path in paths if path in self._stamps]))
+        return stretches
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return _DatasetTable, (self._dataset,)
+        return _DatasetTable, (self._dataset, self._stamps)
 
     def text(self, name: Any) -> Column:
         if self.order is not None:
-            return self.stored(name).take(self.order)
+            return with_wide_offsets(self.stored(name)).take(self.order)
         return self._dataset.with_format("arrow").select_columns(name)[:].column(name)
+
+
+class Overlay(Table):
+    """Another table, with some columns added or replaced."""
+
+    def __init__(self, table: Table, columns: Mapping[Any, Column]) -> None:
+        self._table, self._columns = table, columns
+        names = [*table.names, *(name for name in columns if name not in table.names)]
+        super().__init__(names, self._stored, unnamed=table.unnamed)
+        self.default_text, self.tokenizers, self.bare_rows = table.default_text, table.tokenizers, table.bare_rows
+        self.is_mapped, self.mapped_files, self.order = table.is_mapped, table.mapped_files, table.order
+        self.comes_in_parts = table.comes_in_parts
+
+    def _stored(self, name: Any) -> Column:
+        return self._columns[name] if name in self._columns else self._table.stored(name)
+
+    def text(self, name: Any) -> Column:
+        return self._columns[name] if name in self._columns else self._table.text(name)
+
+    def values(self, name: Any) -> Column:
+        return self._columns[name] if name in self._columns else self._table.values(name)
+
+    def sample(self, name: Any) -> Column:
+        return self.values(name) if name in self._columns else self._table.sample(name)
+
+    def require(self, name: Any) -> None:
+        self._table.require(name)
+
+    def classes(self, name: Any) -> list[str] | None:
+        return self._table.classes(name)
+
+    def describe(self) -> str:
+        return self._table.describe()
 
 
 def is_a(value: object, module: str, name: str) -> bool:
@@ -175,7 +250,10 @@ def table_of_rows(rows: Column) -> Table:
     if isinstance(sample, Mapping):
         _check_rows(rows, lambda row: isinstance(row, Mapping), "a dict")
         names = dict.fromkeys(name for row in rows for name in row or ())
-        return Table(names, lambda name: [row.get(name) if row else None for row in rows])
+        table = Table(names, lambda name: [row.get(name) if row else None for row in rows])
+        if len(names) > _MANY_NAMES:
+            table.rare = _rare_columns(rows)
+        return table
 
     def side(name: str) -> Column:
         _check_rows(rows, lambda row: isinstance(row, tuple | list) and len(row) == 2, "a pair of texts")
@@ -184,6 +262,16 @@ def table_of_rows(rows: Column) -> Table:
     table = Table((TEXT, PAIR), side, unnamed=True) if isinstance(sample, tuple | list) else _unnamed(rows)
     table.bare_rows = rows
     return table
+
+
+def _rare_columns(rows: Sequence[Mapping[Any, Any] | None]) -> dict[Any, Cells]:
+    counts = Counter(chain.from_iterable(filter(None, rows)))
+    rare: dict[Any, dict[int, Any]] = {name: {} for name, count in counts.items() if count * _RARE_FROM < len(rows)}
+    for place, row in enumerate(rows if rare else ()):
+        for name in row or ():
+            if row and name in rare:
+                rare[name][place] = row[name]
+    return dict(rare)
 
 
 def _check_rows(rows: Sequence[Any], fits: Callable[[Any], bool], kind: str) -> None:
@@ -205,6 +293,23 @@ def is_missing(value: object) -> bool:
 def decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """A categorical column as its values."""
     return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+
+
+def with_wide_offsets(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The same values, in a type that can hold more than 2 GB in one array. The values themselves are not copied."""
+    return column.cast(_wide(column.type))
+
+
+def _wide(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_wide(field.type)) for field in kind])
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return pa.large_list(_wide(kind.value_type))
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(_wide(kind.value_type), kind.list_size)
+    if pa.types.is_binary(kind):
+        return pa.large_binary()
+    return pa.large_string() if pa.types.is_string(kind) else kind
 
 
 def is_string_type(kind: pa.DataType) -> bool:

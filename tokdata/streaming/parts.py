@@ -1,7 +1,9 @@
 """A stream's source as parts that can each be read alone."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -10,17 +12,17 @@ from torch.utils.data import IterableDataset
 from torch.utils.data._utils import worker
 
 from tokdata.fingerprint import data_fingerprint, digest
-from tokdata.notices import rows_from
+from tokdata.notices import excerpt, rows_from
 from tokdata.ragged import Array
 from tokdata.shared import SharedNumbers
 from tokdata.source.files import limits
 from tokdata.source.files.file import File
 from tokdata.source.files.whole import first_chunk
+from tokdata.source.late import PartSelector, SearchLimitError, Select, search_files
 from tokdata.source.select import Columns
 from tokdata.source.selection import Selection
 from tokdata.source.table import Table, is_a, open_table
 
-Select = Callable[[Table, Selection], Columns]
 _ROWS_AT_ONCE = 1024
 
 
@@ -53,10 +55,11 @@ class Parts:
 class FileParts(Parts):
     def __init__(self, found: Sequence[File], select: Select, selection: Selection) -> None:
         selection.check_by_name()
+        self._selector = PartSelector(select, selection)
         chunk = first_chunk(found)
         with rows_from(0, chunk.file.path):
-            self.head = select(chunk, selection)
-        self._select, self.selection = select, self.head.selection
+            self.head = self._selector.first(chunk, chunk.count, partial(search_files, found))
+        self.selection = self.head.selection
         self._parts = [(file, part) for file in found for part in range(len(file.part_sizes()))]
         self.sizes = [size for file in found for size in file.part_sizes()]
         self.data = digest(data_fingerprint(self.head, self.head.rows), *self.sizes)
@@ -64,10 +67,9 @@ class FileParts(Parts):
 
     def read(self, part: int) -> Iterator[Portion]:
         file, own = self._parts[part]
-        file.check_unchanged()
         for chunk in file.chunks(self.selection.wanted(), own):
             with rows_from(chunk.first, file.path):
-                columns = self._select(chunk, self.selection)
+                columns = self._selector.later(chunk, chunk.count)
             yield Portion(columns, columns.rows, chunk.first, file)
 
 
@@ -82,7 +84,40 @@ class TableParts(Parts):
         self.data = data_fingerprint(columns, columns.rows)
 
     def read(self, part: int) -> Iterator[Portion]:
+        self._columns.check_unchanged(self._stretches[part])
         yield Portion(self._columns, self._stretches[part])
+
+
+class _Part(NamedTuple):
+    table: Table
+    first: int
+    length: int
+
+
+class _Lookahead(Iterator[_Part]):
+    """An iterable's parts. Those that a search has passed are held until their turn."""
+
+    def __init__(self, parts: Iterator[_Part]) -> None:
+        self._parts, self._held = parts, deque[_Part]()
+
+    def __next__(self) -> _Part:
+        return self._held.popleft() if self._held else next(self._parts)
+
+    def search(self, name: Any) -> Table | None:
+        """The next table that has a column."""
+        for part in self._held:
+            if part.table.matches(name):
+                return part.table
+        for part in self._parts:
+            self._held.append(part)
+            if part.table.matches(name):
+                return part.table
+            if part.first + part.length >= limits.SEARCHED_ROWS:
+                raise SearchLimitError(
+                    f"Only the first {limits.SEARCHED_ROWS:,} rows are searched. If {excerpt(name)} comes later, give "
+                    "the first row that key, even with the value None."
+                )
+        return None
 
 
 class IterableParts(Parts):
@@ -103,20 +138,26 @@ class IterableParts(Parts):
         self._begun.values[0] = 1
 
     def read(self, part: int) -> Iterator[Portion]:
-        first, names = 0, list[Any]()
-        batches = self._batches()
+        selector, tables = PartSelector(self._select, self.selection), _Lookahead(self._tables())
+        for table, first, count in tables:
+            with rows_from(first):
+                columns = selector.later(table, count) if first else selector.first(table, count, tables.search)
+            self.selection = selector.selection = columns.selection
+            yield Portion(columns, columns.rows, first)
+
+    def _tables(self) -> Iterator[_Part]:
+        first, batches = 0, self._batches()
         while True:
             with rows_from(first):
                 with _as_if_alone():
                     batch, count = next(batches, (None, 0))
                 if not count:
                     return
-                table = open_table(batch).with_gaps_for(names, count)
-                if is_a(self._source, "datasets", "IterableDataset"):
-                    table.features = self._source.features or {}
-                columns = self._select(table, self.selection)
-            names, self.selection = table.names, columns.selection
-            yield Portion(columns, columns.rows, first)
+                table = open_table(batch)
+            table.comes_in_parts = True
+            if is_a(self._source, "datasets", "IterableDataset"):
+                table.features = self._source.features or {}
+            yield _Part(table, first, count)
             first += count
 
     def _batches(self) -> Iterator[tuple[Any, int]]:

@@ -44,6 +44,7 @@ def without_end(tokens: Tokens, end: int) -> Tokens:
 
 class _CausalPipeline(DecoderPipeline):
     stored_labels = ()
+    has_ids_as_labels = True
 
     def __init__(self, plain: Pipeline, task: CausalLM) -> None:
         super().__init__(plain, task)

@@ -17,7 +17,7 @@ from tokdata.notices import number, numbered_by
 from tokdata.pipeline import Pipeline
 from tokdata.ragged import Array, Examples, Ready, Texts, Tokens, positions_in
 from tokdata.source.fields import Kept
-from tokdata.source.lists import list_column, missing_in
+from tokdata.source.lists import in_place, list_name, missing_in
 from tokdata.source.select import Columns, Inputs
 from tokdata.source.selection import Selection
 from tokdata.source.table import Table
@@ -47,7 +47,8 @@ class Chat(Task):
 class _Conversations(NamedTuple):
     messages: Kept
     tools: Kept | None
-    from_arrow: bool
+    messages_are_arrow: bool
+    tools_are_arrow: bool
 
 
 @contextmanager
@@ -81,12 +82,18 @@ class ChatPipeline(DecoderPipeline):
         return Template((Slot(FIRST, 0),))  # The chat template writes every special token.
 
     def _read_text(self, table: Table, selection: Selection, validate: bool) -> Inputs:
-        name, column = list_column(table, selection.text, ("messages", "conversations", "conversation", "text"))
-        missing = missing_in(column)
-        tools = Kept(table.values("tools")) if "tools" in table.names else None
+        name = list_name(table, selection.text, ("messages", "conversations", "conversation", "text"))
+        column = in_place(table, name)
+        missing = missing_in(column) if table.order is None else missing_in(column)[table.order]
+        tools = in_place(table, "tools") if "tools" in table.names and table.bare_rows is None else None
         gaps = [(missing, f"no conversation{table.where(name)}", "keep it as an empty one")]
         selection = replace(selection, text=None if table.unnamed else name)
-        target = _Conversations(Kept(column), tools, not isinstance(column, list))
+        target = _Conversations(
+            messages=Kept(column, table.order),
+            tools=None if tools is None else Kept(tools, table.order),
+            messages_are_arrow=not isinstance(column, list),
+            tools_are_arrow=not isinstance(tools, list),
+        )
         return Inputs(selection, {table.where(name): len(missing)}, gaps, target=target)
 
     def _render(self, messages: list[Message], tools: Any) -> tuple[str, list[Span]]:
@@ -99,7 +106,7 @@ class ChatPipeline(DecoderPipeline):
 
     def _messages(self, conversation: Any, source: _Conversations) -> list[Message]:
         try:
-            return messages_of(conversation, source.from_arrow)
+            return messages_of(conversation, source.messages_are_arrow)
         except EmptyMessageError:
             if self.settings.on_missing == "error":
                 raise
@@ -112,7 +119,7 @@ class ChatPipeline(DecoderPipeline):
         texts, spans, counts = [], list[Span](), []
         for row, conversation, own in zip(rows.tolist(), source.messages.take(rows), tools, strict=True):
             with _naming(row):
-                text, turns = self._render(self._messages(conversation, source), tools_of(own, source.from_arrow))
+                text, turns = self._render(self._messages(conversation, source), tools_of(own, source.tools_are_arrow))
                 texts.append(text.encode())
             spans += _in_bytes(text, turns)
             counts.append(len(turns))

@@ -14,7 +14,7 @@ from tokdata.notices import number, numbered_by
 from tokdata.pipeline import Pipeline
 from tokdata.ragged import Array, Examples, Texts, Tokens, bounds_of, lengths_of, positions_in
 from tokdata.source.labels import read_tags
-from tokdata.source.lists import list_column, read_lists
+from tokdata.source.lists import list_name, read_lists
 from tokdata.source.select import Columns, Inputs, common_size, label_gaps
 from tokdata.source.selection import Selection
 from tokdata.source.table import Table
@@ -87,7 +87,8 @@ class _WordsPipeline(TaskPipeline):
 
     def _read_text(self, table: Table, selection: Selection, validate: bool) -> Inputs:
         column = self._column and self._find(table, self._column)
-        name, lists = list_column(table, selection.text, ("tokens", "words", "text"), taken=column)
+        name = list_name(table, selection.text, ("tokens", "words", "text"), taken=column)
+        lists = table.values(name) if table.bare_rows is None else table.bare_rows
         words, bounds, missing = read_lists(lists, table.where(name), "words")
         owners = np.repeat(np.arange(len(bounds)), lengths_of(bounds))
         with numbered_by(owners):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,14 +26,22 @@ _FLOAT = rf"({_INTEGER}(\.\d*)?|[+-]?\.\d+)(e[+-]?\d+)?|[+-]?inf"
 
 
 class CsvFile(File):
-    _separator = ","
+    _usual_separator = ","
+
+    @cached_property
+    def _header(self) -> bytes:
+        start = start_of(self)
+        return _HEADER.match(start, _LEADING_BLANKS.match(start).end())[0]  # type: ignore[index, union-attr]
+
+    @cached_property
+    def _separator(self) -> str:
+        unquoted = re.sub(_QUOTED, b"", self._header)
+        if any(separator in unquoted for separator in _SEPARATORS):
+            return chr(max(_SEPARATORS, key=unquoted.count))
+        return self._usual_separator
 
     def _read(self, wanted: Wanted, part: int | None) -> Iterator[Rows]:
-        start = start_of(self)
-        header = _HEADER.match(start, _LEADING_BLANKS.match(start).end())[0]  # type: ignore[index, union-attr]
-        unquoted = re.sub(_QUOTED, b"", header)
-        if any(separator in unquoted for separator in _SEPARATORS):
-            self._separator = chr(max(_SEPARATORS, key=unquoted.count))
+        header = self._header
         separator = re.escape(self._separator.encode())
         cell = rb'(?:%s|(?!")[^%s\r\n]*+)' % (_QUOTED, separator)
         whole_rows = re.compile(rb"(?:%s(?:%s%s)*+(?:\r\n|\n|\r(?!\Z)))*+" % (cell, separator, cell))
@@ -103,7 +111,7 @@ class CsvFile(File):
 
 
 class TsvFile(CsvFile):
-    _separator = "\t"
+    _usual_separator = "\t"
 
 
 def _last_row_end(whole_rows: re.Pattern[bytes], block: Block) -> int:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -12,11 +13,17 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from tokdata.notices import excerpt, listing
-from tokdata.source.files.blocks import Block, blocks
+from tokdata.source.files.blocks import Block, blocks, count_byte
 from tokdata.source.files.file import File, Rows, Wanted
-from tokdata.source.table import Table, open_table, table_of_rows
+from tokdata.source.files.json_shape import count_keys, is_compact_in_arrow
+from tokdata.source.table import Column, Table, open_table, table_of_rows
 
 _TOOLS = re.compile(rb'"tool(?:s|_calls)"')
+_FIRST_LINES_BYTES = 16 << 10
+
+
+class _VaryingKeysError(pa.ArrowInvalid):  # type: ignore[misc]
+    """Arrow would need far more memory than the JSON has bytes."""
 
 
 def _without_dates(kind: pa.DataType) -> pa.DataType:
@@ -27,12 +34,38 @@ def _without_dates(kind: pa.DataType) -> pa.DataType:
     return pa.string() if pa.types.is_timestamp(kind) else kind
 
 
-def _by_arrow(content: bytes) -> pa.Table:
+def _read_json(content: bytes, schema: pa.Schema | None = None) -> pa.Table:
+    """Given a schema, it fails at the first key or type that is not in it."""
     whole = pyarrow.json.ReadOptions(use_threads=False, block_size=len(content) + 1)
-    table = pyarrow.json.read_json(pa.BufferReader(content), whole)
+    strict = None if schema is None else pyarrow.json.ParseOptions(schema, unexpected_field_behavior="error")
+    return pyarrow.json.read_json(pa.BufferReader(content), whole, strict)
+
+
+def _with_any_keys(content: bytes) -> pa.Table:
+    if not is_compact_in_arrow(content):
+        raise _VaryingKeysError
+    table = _read_json(content)
     as_typed = pa.schema(_without_dates(pa.struct(table.schema)))
-    if as_typed != table.schema:  # It takes text such as "2020-01-01" for a date.
-        table = pyarrow.json.read_json(pa.BufferReader(content), whole, pyarrow.json.ParseOptions(as_typed))
+    # Arrow takes text such as "2020-01-01" for a date.
+    return table if as_typed == table.schema else _read_json(content, as_typed)
+
+
+def _with_first_keys(content: bytes) -> pa.Table | None:
+    """The same table, if the first lines show every key and type. That spares most files a scan of their keys."""
+    end = content.find(b"\n", _FIRST_LINES_BYTES)
+    if not 0 < end < len(content) // 4:
+        return None
+    with suppress(pa.ArrowInvalid):
+        schema = _with_any_keys(content[:end]).schema
+        if count_keys(pa.struct(schema)) * count_byte(content, b"{") <= len(content):
+            return _read_json(content, schema)
+    return None
+
+
+def _by_arrow(content: bytes) -> pa.Table:
+    table = _with_first_keys(content)
+    if table is None:
+        table = _with_any_keys(content)
     table.validate(full=True)
     for column in (column for column in table.columns if pa.types.is_floating(column.type)):
         if (pc.max(pc.abs(column)).as_py() or 0) >= 2**53:
@@ -40,29 +73,43 @@ def _by_arrow(content: bytes) -> pa.Table:
     return table
 
 
+def _as_arrow_if_it_fits(values: Column) -> Column:
+    """A column of parsed JSON as Arrow would have read it, had the other columns let it."""
+    if isinstance(values, list) and not all(isinstance(value, str | None) for value in values):
+        with suppress(pa.ArrowInvalid):
+            return _by_arrow("\n".join(json.dumps({"": value}) for value in values).encode()).column(0)
+    return values
+
+
 class JsonLinesFile(File):
+    has_fixed_columns = False
+
     def _read(self, wanted: Wanted, part: int | None) -> Iterator[Rows]:
         return self._lines(blocks(self))
 
     def _lines(self, source: Iterator[Block]) -> Iterator[Rows]:
-        names: list[str] = []
         for block in source:
             if not block.content.isspace():
-                table, count = self._parse(block)
-                # A key that no row of this block has is a gap in each, not a column that has gone.
-                table = table.with_gaps_for(names, count)
-                names = table.names
-                yield Rows(table, count, block.progress)
+                yield Rows(*self._parse(block), block.progress)
 
     def _parse(self, block: Block) -> tuple[Table, int]:
         # Arrow takes only objects, and one type for each key. It would also merge the arguments of all tool calls.
+        keys_vary = False
         if block.content.lstrip().startswith(b"{") and not _TOOLS.search(block.content):
-            with suppress(pa.ArrowInvalid):
+            try:
                 table = _by_arrow(block.content)
                 return open_table(table), len(table)
+            except pa.ArrowInvalid as error:
+                keys_vary = isinstance(error, _VaryingKeysError)
         lines = enumerate(block.content.splitlines(), block.line)
         rows = [self._load(text, line) for line, text in lines if text.strip()]
-        return table_of_rows(rows), len(rows)
+        parsed = table_of_rows(rows)
+        if not keys_vary:
+            return parsed, len(rows)
+        # A column whose keys vary must not change how the others are read.
+        by_column = Table(parsed.names, cache(lambda name: _as_arrow_if_it_fits(parsed.text(name))))
+        by_column.rare = parsed.rare
+        return by_column, len(rows)
 
     def _load(self, text: bytes, line: int) -> Any:
         try:
