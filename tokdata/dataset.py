@@ -147,6 +147,7 @@ class TokenizingDataset(Indexed):
         truncation = self._pipeline.settings.truncation
         windows = self.lengths if truncation and truncation.windows else None
         rows = self.rows if windows is None else np.unique(self.rows)
+        self._columns.check_unchanged(rows)
         return Report(data_figures(self._pipeline, self._columns, rows, windows, batch_size))
 
     def alignment(self, index: SupportsIndex) -> Alignment:
@@ -158,6 +159,7 @@ class TokenizingDataset(Indexed):
         rows, index = self._reader.rows, range(len(self))[index]
         windows = self._aligned
         if not windows or windows[0].row != rows[index]:  # A row's windows are usually asked for together.
+            self._columns.check_unchanged(rows[[index]])
             self._aligned = windows = align(self._pipeline, self._columns, int(rows[index]))
         return windows[index - int(rows.searchsorted(rows[index]))]
 

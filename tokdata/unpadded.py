@@ -50,6 +50,7 @@ class Unpadded(NamedTuple):
 
     def batch(self, *, finished: bool = True) -> Batch:
         pipeline, fields, examples = self
+        fields.check_unchanged(examples.rows)
         fillers = None if fields.fillers is None else fields.fillers[examples.rows]
         if fillers is not None and not fillers.all():  # They are needed only where a batch would have no other row.
             examples, fillers = examples.take(np.flatnonzero(~fillers)), None
