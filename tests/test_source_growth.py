@@ -77,6 +77,15 @@ def test_keys_that_vary(keys, door, monkeypatch, arrow_sizes):
     assert max(peak, *arrow_sizes, *(path.stat().st_size for path in Path().glob("cache/*"))) < 150 * size
 
 
+def test_a_file_without_a_column_whose_keys_vary():
+    Path("a.jsonl").write_bytes(lines({"text": "a", "votes": {str(row): 1}} for row in range(COUNT)))
+    Path("b.jsonl").write_bytes(lines([{"text": "a"}] * COUNT))
+    allocated = pa.total_allocated_bytes()
+    items = iter(TokenizingStream(["b.jsonl", "a.jsonl"], "wordlevel", keep="votes"))
+    assert next(items).extras["votes"] is None
+    assert pa.total_allocated_bytes() - allocated < 2**20
+
+
 def test_keys_that_vary_only_from_file_to_file():
     for number in range(200):
         Path(f"{number:03}.jsonl").write_bytes(lines([{"text": "a", "votes": {f"user{number}": 1}}]))

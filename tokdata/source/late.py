@@ -10,6 +10,7 @@ import pyarrow as pa
 from tokdata.notices import excerpt, number
 from tokdata.source.files import limits
 from tokdata.source.files.file import Chunk, File
+from tokdata.source.files.json_shape import count_keys
 from tokdata.source.select import Columns
 from tokdata.source.selection import Selection
 from tokdata.source.table import Column, MissingColumnError, Overlay, Table, is_list_type, matching
@@ -43,12 +44,15 @@ class _Kind(NamedTuple):
 
 
 def _type_of(column: Column) -> pa.DataType:
-    if not isinstance(column, list):
-        return column.type
-    try:
-        return pa.infer_type([value.tolist() if hasattr(value, "tolist") else value for value in column] or [None])
-    except (pa.ArrowException, OverflowError):  # Values of several types, or of one that Arrow does not know.
-        return pa.null()
+    if isinstance(column, list):
+        try:
+            kind = pa.infer_type([value.tolist() if hasattr(value, "tolist") else value for value in column] or [None])
+        except (pa.ArrowException, OverflowError):  # Values of several types, or of one that Arrow does not know.
+            return pa.null()
+    else:
+        kind = column.type
+    # Even a gap among objects has a cell for each of their keys, and there may be very many.
+    return pa.null() if count_keys(kind) else kind
 
 
 class _WithGaps(Overlay):

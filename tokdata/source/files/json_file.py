@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from tokdata.notices import excerpt, listing
+from tokdata.source.files import limits
 from tokdata.source.files.blocks import Block, blocks, count_byte
 from tokdata.source.files.file import File, Rows, Wanted
 from tokdata.source.files.json_shape import count_keys, is_compact_in_arrow
@@ -62,10 +63,7 @@ def _with_first_keys(content: bytes) -> pa.Table | None:
     return None
 
 
-def _by_arrow(content: bytes) -> pa.Table:
-    table = _with_first_keys(content)
-    if table is None:
-        table = _with_any_keys(content)
+def _checked(table: pa.Table) -> pa.Table:
     table.validate(full=True)
     for column in (column for column in table.columns if pa.types.is_floating(column.type)):
         if (pc.max(pc.abs(column)).as_py() or 0) >= 2**53:
@@ -77,12 +75,15 @@ def _as_arrow_if_it_fits(values: Column) -> Column:
     """A column of parsed JSON as Arrow would have read it, had the other columns let it."""
     if isinstance(values, list) and not all(isinstance(value, str | None) for value in values):
         with suppress(pa.ArrowInvalid):
-            return _by_arrow("\n".join(json.dumps({"": value}) for value in values).encode()).column(0)
+            content = "\n".join(json.dumps({"": value}) for value in values).encode()
+            return _checked(_with_any_keys(content)).column(0)
     return values
 
 
 class JsonLinesFile(File):
     has_fixed_columns = False
+    _first_lines_suffice = True
+    """Until they have failed once, which wastes a parse. It decides only how a chunk is read, and not what it gives."""
 
     def _read(self, wanted: Wanted, part: int | None) -> Iterator[Rows]:
         return self._lines(blocks(self))
@@ -92,12 +93,20 @@ class JsonLinesFile(File):
             if not block.content.isspace():
                 yield Rows(*self._parse(block), block.progress)
 
+    def _by_arrow(self, content: bytes) -> pa.Table:
+        table = _with_first_keys(content) if self._first_lines_suffice else None
+        if table is None:
+            # A file's last chunk may just be too short to try.
+            self._first_lines_suffice = self._first_lines_suffice and len(content) < limits.CHUNK_BYTES // 2
+            table = _with_any_keys(content)
+        return _checked(table)
+
     def _parse(self, block: Block) -> tuple[Table, int]:
         # Arrow takes only objects, and one type for each key. It would also merge the arguments of all tool calls.
         keys_vary = False
         if block.content.lstrip().startswith(b"{") and not _TOOLS.search(block.content):
             try:
-                table = _by_arrow(block.content)
+                table = self._by_arrow(block.content)
                 return open_table(table), len(table)
             except pa.ArrowInvalid as error:
                 keys_vary = isinstance(error, _VaryingKeysError)
