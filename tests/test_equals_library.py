@@ -11,7 +11,7 @@ from tokenizers import processors
 from tests.checks import assert_equals_library, expects_loss, real
 from tests.shapes import SHAPES, library_tokenizer
 from tests.text import FRAGMENTS, PROSE, WORDS, random_text
-from tokdata import Encoder
+from tokdata import Encoder, TokenizingDataset
 
 pytestmark = expects_loss
 SIDES = st.sampled_from(["left", "right"])
@@ -87,6 +87,8 @@ PROCESSORS = {
     "wraps, then trims": processors.Sequence([BERT, TRIM]),
     "trims twice": processors.Sequence([TRIM, processors.RobertaProcessing(("</s>", 2), ("<s>", 1))]),
     "retypes, then wraps": processors.Sequence([template("$A:1", "$A:1 $B:0"), BERT]),
+    "swaps, wraps, then trims": processors.Sequence([template("$A", "$B $A:1"), BERT, TRIM]),
+    "RoBERTa, then trims": processors.Sequence([processors.RobertaProcessing(("</s>", 2), ("<s>", 1)), TRIM]),
     "nested": processors.Sequence([processors.Sequence([template("<two> $A", "$A </s> $B:1")]), TRIM]),
 }
 
@@ -103,6 +105,28 @@ def test_each_post_processor(name):
         check_random_rules(reference, encoder, ["<l>", "<r>"], data, drops_characters=False)
 
     check()
+
+
+@pytest.mark.parametrize("name", PROCESSORS)
+@pytest.mark.parametrize("pair", [("\t", "  \x1c"), ("  \x1c", "\t"), ("a b c d", "e f g h")], ids=ascii)
+def test_offsets_where_a_cut_leaves_a_space_at_the_start_of_either_text(name, pair):
+    reference = library_tokenizer("prefix-space")
+    reference.post_processor = PROCESSORS[name]
+    max_length = 4 + reference.num_special_tokens_to_add(True)
+    rules = {"max_length": max_length, "truncation_side": "left", "return_offsets_mapping": True}
+    dataset = TokenizingDataset([pair], reference, **rules)
+    reference.enable_truncation(max_length, direction="left")
+    expected = reference.encode(*pair).offsets
+    assert list(map(tuple, dataset[0]["offset_mapping"].tolist())) == expected
+    assert dataset.alignment(0).offsets == expected
+
+
+def test_offsets_are_refused_where_copies_of_a_text_are_trimmed_differently():
+    reference = library_tokenizer("prefix-space")
+    reference.post_processor = processors.Sequence([template("$A", "$A $B $A"), BERT, TRIM])
+    assert real(Encoder(reference)([("a", "b")])) == [reference.encode("a", "b").ids]
+    with pytest.raises(ValueError, match="trims the offsets of each copy differently"):
+        Encoder(reference, return_offsets_mapping=True)([("a", "b")])
 
 
 def check_random_rules(reference, encoder, added, data, drops_characters):

@@ -13,7 +13,7 @@ from tokdata.config.library import Library
 from tokdata.config.locate import Config, load_config
 from tokdata.config.rules import Rules, check_rules
 from tokdata.config.settings import settle
-from tokdata.config.template import Template, Trim, read_template, read_trims
+from tokdata.config.template import FIRST, SECOND, Template, Trim, read_template, read_trims
 from tokdata.layout.pad import Padder, ReadyPadder
 from tokdata.layout.truncate import Truncator
 from tokdata.loss import LossWatch, named
@@ -53,7 +53,7 @@ class Pipeline:
     def __init__(self, config: Config, engine: Engine, rules: Rules) -> None:
         self.config, self.engine, self.rules = config, engine, rules
         self.settings = self.label_settings = settings = settle(config, rules)
-        self._trims = read_trims(config.library, settings.add_special_tokens) if settings.offsets else None
+        self._needs_raw_offsets = False
         self.loss = LossWatch(config, engine, settings)
         self._pad_ready = ReadyPadder(settings)
         self._layouts: dict[bool, _Layout] = {}
@@ -173,10 +173,20 @@ class Pipeline:
         return examples
 
     def _tokenize(self, columns: Columns, rows: Array, keep: Keep | None, store: Store) -> Examples:
-        first, second = self.tokens_of(columns.first.take(rows), rows, keep, store, self._trims), None
+        first_trims: tuple[Trim, ...] | None = None
+        second_trims: tuple[Trim, ...] | None = None
+        if self.settings.offsets:
+            first_trims, second_trims = self._trims(columns, FIRST), self._trims(columns, SECOND)
+        elif self._needs_raw_offsets:
+            first_trims = second_trims = ()
+        first, second = self.tokens_of(columns.first.take(rows), rows, keep, store, first_trims), None
         if columns.second is not None:
-            second = self.tokens_of(columns.second.take(rows), rows, keep, store.after(first), self._trims)
+            second = self.tokens_of(columns.second.take(rows), rows, keep, store.after(first), second_trims)
         return Examples(first, second, rows)
+
+    def _trims(self, columns: Columns, text: int) -> tuple[Trim, ...]:
+        """The two texts of a pair may have their offsets trimmed differently."""
+        return read_trims(self.config.library, self.settings.add_special_tokens, pair=self.is_pair(columns), text=text)
 
     def tokens_of(
         self, texts: Texts, rows: Array, keep: Keep | None = None, store: Store = PLAIN,
@@ -193,14 +203,14 @@ class Pipeline:
     def placed(self, columns: Columns, row: int) -> Examples:
         """One row's tokens with their offsets, and their word ids as labels."""
         library, rows = self.config.library, np.array([row])
-        trims = read_trims(library, self.settings.add_special_tokens)
 
-        def place(texts: Texts) -> Tokens:
+        def place(texts: Texts, text: int) -> Tokens:
             words = library.encode([texts.string(row)], offsets=True)[0].word_ids
+            trims = self._trims(columns, text)
             return self.tokens_of(texts.take(rows), rows, trims=trims)._replace(labels=np.array(words, np.int32))
 
         second = columns.second if self.is_pair(columns) else None
-        return Examples(place(columns.first), second and place(second), rows)
+        return Examples(place(columns.first, FIRST), second and place(second, SECOND), rows)
 
     def fit(self, columns: Columns, whole: Examples) -> Examples | Ready:
         """From whole rows' tokens to what their items hold."""

@@ -82,8 +82,7 @@ class _AnswersPipeline(TaskPipeline):
         self._column = task.column
         if self.settings.truncation and "stride" not in plain.rules:  # A long question leaves short windows.
             self.settings = replace(self.settings, truncation=replace(self.settings.truncation, stride_yields=True))
-        if self._trims is None and not self.engine.is_fast:
-            self._trims = ()  # The library would otherwise be asked twice.
+        self._needs_raw_offsets = not self.engine.is_fast  # The library would otherwise be asked twice.
 
     @property
     def stored_labels(self) -> tuple[str, ...]:
