@@ -146,7 +146,9 @@ class Doors:
 
         if not self.pack:
             mapper = self.encoder.mapper(**self.options)
-            return partial(prepare, mapper, self.collator), partial(prepare, self.encode, self.collate)
+            return partial(prepare, lambda batch: batch | mapper(batch), self.collator), partial(
+                prepare, self.encode, self.collate
+            )
 
     def trainer(self):
         def ours(raw):

@@ -34,13 +34,13 @@ def batches(data, batch_size=7, **options):
     return list(DataLoader(data, batch_size=batch_size, collate_fn=data.collate, **options))
 
 
-def run(script, folder, *arguments, launcher=(sys.executable,), fails=False, **environment):
+def run(script, folder, *arguments, launcher=(sys.executable,), fails=False, timeout=240, **environment):
     """Run a script in an interpreter of its own."""
     path = folder / "script.py"
     path.write_text(script)
     result = subprocess.run(
         [*launcher, path, *arguments],
-        capture_output=True, text=True, timeout=240, cwd=folder, env=os.environ | environment,
+        capture_output=True, text=True, timeout=timeout, cwd=folder, env=os.environ | environment,
     )  # fmt: skip
     assert bool(result.returncode) == fails, result.stderr
     return result

@@ -82,19 +82,17 @@ if __name__ == "__main__":
         "stream": streamed(stream),
         "stream with spawned workers": streamed(stream, num_workers=2, **spawned),
         "packed stream": streamed(stream.pack(10), num_workers=2),
+        "prepared stream": accelerator.prepare(streamed(TokenizingStream("a.txt", "wordlevel", shuffle=True, **once))),
         "sampler": accelerator.prepare(sampled(max_tokens=30, by_length=True, **once)),
         "sampler with a short batch": accelerator.prepare(sampled(batch_size=7, **once)),
         "sampler of single rows": accelerator.prepare(sampled(batch_size=1, **once)),
     }
     results = {name: [epoch(loader), epoch(loader)] for name, loader in loaders.items()}
-    # Accelerate repeats rows to fill a stream's last step, so this one has a row less.
-    even = accelerator.prepare(streamed(TokenizingStream(["a"] * 100, "wordlevel", shuffle=True, **once)))
-    results["stream under Accelerate"] = [epoch(even) + [100] * dist.get_rank() for _ in range(2)]
 
     first, second = (accelerator.prepare(sampled(batch_size=7, **once)) for _ in range(2))
     done = [batch.extras["source_row"].tolist() for batch in first]
     second.batch_sampler.batch_sampler.load_state_dict(first.batch_sampler.batch_sampler.state_dict(3))
-    assert len(second) == len(done) - 3
+    assert len(second) == len(done)
     assert [batch.extras["source_row"].tolist() for batch in second] == done[3:]
     accelerator.dataloader_config.use_stateful_dataloader = True
     with pytest.raises(ValueError, match="does not save the epoch"):

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from tests.checks import batches, lists
+from tests.checks import batches, lists, real
 from tests.shapes import library_tokenizer
 from tokdata import Collator, Encoder, MaskedLM, TokenizingDataset
 
@@ -122,3 +122,33 @@ def test_a_small_batch_always_has_something_to_score():
     collate = Collator("bytelevel", task=MaskedLM(seed=0))
     assert all(collate(["a"])["labels"][0, 1] == 69 for _ in range(50))
     assert collate([""])["labels"].tolist() == [[-100, -100]]
+
+
+@pytest.mark.parametrize("shares_collator", [False, True])
+def test_a_validation_pass_does_not_change_the_training_masks(shares_collator):
+    def training_masks(validates):
+        train, valid = TokenizingDataset(["abcdefgh" * 9] * 20, "bytelevel", task=MaskedLM(seed=0)).split(0.8)
+        if validates:
+            list(DataLoader(valid, collate_fn=(train if shares_collator else valid).collate))
+        return list(map(lists, batches(train)))
+
+    assert training_masks(True) == training_masks(False)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_fixed_masks_are_the_same_in_every_pass_batch_and_collator(side):
+    texts = ["abcdefgh"[number % 5 :] * (1 + number) for number in range(30)]
+    train = TokenizingDataset(texts, "bytelevel", task=MaskedLM(), padding_side=side)
+    valid = train.with_fixed_masks()
+    expected = [item["labels"].tolist() for item in valid]
+    assert 0.1 < sum(label != -100 for row in expected for label in row) / sum(map(len, texts)) < 0.2
+    collated = [
+        batches(valid), batches(valid, 4, num_workers=2), [train.collate([dict(item) for item in valid])],
+        [valid.collate(list(valid))], [Collator("bytelevel", task=MaskedLM(fixed=True))(texts)],
+    ]  # fmt: skip
+    for own in collated:
+        assert [row for batch in own for row in real(batch, "labels")] == expected
+        assert [row for batch in own for row in real(batch)] == [item["input_ids"].tolist() for item in valid]
+    assert lists(batches(train)[0]) != lists(batches(train)[0])
+    with pytest.raises(ValueError, match="task=MaskedLM"):
+        TokenizingDataset(texts, "bytelevel").with_fixed_masks()

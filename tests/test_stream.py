@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("small_chunks")
 
 
 def labels(stream, **options):
-    return [label for batch in batches(stream, **options) for label in batch["labels"].tolist()]
+    return [label for batch in batches(stream, **options) if not batch.is_filler for label in batch["labels"].tolist()]
 
 
 def write_files(folder, edges):

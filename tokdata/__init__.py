@@ -7,6 +7,7 @@ from tokdata.collator import Collator
 from tokdata.config.rules import Rules
 from tokdata.dataset import TokenizingDataset
 from tokdata.encoder import Encoder
+from tokdata.lightning_loader import LightningLoader
 from tokdata.notices import TokdataWarning
 from tokdata.report.report import Report
 from tokdata.streaming.stream import TokenizingStream
@@ -19,6 +20,7 @@ from tokdata.tasks.seq2seq import Seq2Seq
 from tokdata.tasks.words import WordLabels
 
 __all__ = [
-    "Alignment", "AnswerSpans", "Batch", "CausalLM", "Chat", "Collator", "Completion", "Encoder", "MaskedLM", "Report",
-    "Rules", "Seq2Seq", "TokdataWarning", "TokenBatchSampler", "TokenizingDataset", "TokenizingStream", "WordLabels",
+    "Alignment", "AnswerSpans", "Batch", "CausalLM", "Chat", "Collator", "Completion", "Encoder", "LightningLoader",
+    "MaskedLM", "Report", "Rules", "Seq2Seq", "TokdataWarning", "TokenBatchSampler", "TokenizingDataset",
+    "TokenizingStream", "WordLabels",
 ]  # fmt: skip

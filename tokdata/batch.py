@@ -84,8 +84,8 @@ class Item(dict[str, torch.Tensor]):
 
 
 def without_fillers(rows: Sequence[Any]) -> Sequence[Any]:
-    """Fillers are needed only where a batch would have no other row."""
-    return [row for row in rows if not getattr(row, "extras", {}).get(FILLER)] or rows
+    """One filler is needed, and only where a batch would have no other row."""
+    return [row for row in rows if not getattr(row, "extras", {}).get(FILLER)] or rows[:1]
 
 
 def gather_extras(extras: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

@@ -7,15 +7,18 @@ from typing import Any, Unpack
 import torch
 
 from tokdata.batch import Batch, Item, gather_extras, without_fillers
+from tokdata.compat.loaders import rows_before_trainer
 from tokdata.config.rules import Rules
 from tokdata.encoder import Encoder, TokenizerLike, configured, encoder_of
 from tokdata.items import StreamItem, in_bulk
+from tokdata.likeness import check_items, with_classes
 from tokdata.pipeline import Pipeline
 from tokdata.source.encoded import IDS, PLANES, is_encoded
 from tokdata.source.labels import LabelType
 from tokdata.source.select import Columns, holds_ids
 from tokdata.source.selection import Selection
 from tokdata.source.table import Table, open_table
+from tokdata.tasks.masked import MaskedLM
 from tokdata.tasks.task import Task
 from tokdata.unpadded import Unpadded
 
@@ -47,7 +50,8 @@ class Collator:
         **rules: Unpack[Rules],
     ) -> None:
         selection = Selection.of(text, pair, labels, classes, keep)
-        self._pipeline, self._selection = configured(tokenizer, rules, task, selection)
+        pipeline, self._selection = configured(tokenizer, rules, task, selection)
+        self._pipeline = with_classes(pipeline, selection.classes)
         self._label_type = LabelType()
 
     @property
@@ -63,18 +67,20 @@ class Collator:
         rows = without_fillers(rows) if isinstance(rows, list) else rows
         table = open_table(rows)
         if isinstance(rows, Sequence) and holds_ids(table, self._selection):
-            return self._pad(rows, table)
-        return self._batch(pipeline.select(table, self._selection)) if len(rows) else self.encoder([])
+            items = rows_before_trainer(self) or rows
+            check_items(items, pipeline, is_a_datasets_own=isinstance(self, DatasetCollator))
+            return self._pad(rows, table, pipeline)
+        return self._batch(pipeline.select(table, self._selection), pipeline) if len(rows) else self.encoder([])
 
-    def _batch(self, columns: Columns) -> Batch:
-        pipeline, fields = self._pipeline, columns.fields
+    def _batch(self, columns: Columns, pipeline: Pipeline) -> Batch:
+        fields = columns.fields
         if fields.labels is not None:
             fields = fields._replace(labels=self._label_type(fields.labels))
         return Unpadded(pipeline, fields, pipeline.encode(columns, columns.rows)).batch()
 
-    def _pad(self, rows: Sequence[Any], table: Table) -> Batch:
-        columns = self._pipeline.select(table, self._label_selection(rows, table))
-        batch = self._batch(columns)
+    def _pad(self, rows: Sequence[Any], table: Table, pipeline: Pipeline) -> Batch:
+        columns = pipeline.select(table, self._label_selection(rows, table))
+        batch = self._batch(columns, pipeline)
         rows = [rows[row] for row in columns.rows]
         others = [{name: value for name, value in row.items() if name not in batch} for row in rows]
         batch.extras = gather_extras(
@@ -102,8 +108,10 @@ class DatasetCollator(Collator):
         super().__init__(encoder_of(pipeline))
         self._pipeline, self._selection = pipeline, selection
 
-    def _pad(self, rows: Sequence[Any], table: Table) -> Batch:
-        batch = super()._pad(rows, table)
+    def _pad(self, rows: Sequence[Any], table: Table, pipeline: Pipeline) -> Batch:
+        if isinstance(pipeline.task, MaskedLM) and "labels" in table.names and _are_items(table):
+            pipeline = pipeline.plain  # Items with fixed masks are masked already.
+        batch = super()._pad(rows, table, pipeline)
         for name in batch.keys() & set(PLANES) - set(table.names) if _are_items(table) else ():
             del batch[name]
         return batch

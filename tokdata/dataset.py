@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, SupportsIndex, Unpack
 
@@ -9,14 +10,17 @@ import numpy as np
 
 from tokdata.alignment import Alignment, align
 from tokdata.batching.lengths import measure
+from tokdata.batching.ranks import is_distributed, tokens_decide_the_items
 from tokdata.batching.state import identity_of
 from tokdata.collator import DatasetCollator
 from tokdata.config.rules import Rules
 from tokdata.encoder import TokenizerLike, configured
 from tokdata.fingerprint import data_fingerprint
 from tokdata.indexed import Indexed
+from tokdata.likeness import with_classes
 from tokdata.packing.dataset import PackedDataset
 from tokdata.packing.packer import Overflow, Packer
+from tokdata.pipeline import Pipeline
 from tokdata.ragged import Array, lengths_of
 from tokdata.reader import reader_of
 from tokdata.report.figures import data_figures
@@ -25,7 +29,8 @@ from tokdata.source.files.find import find_files, names_files
 from tokdata.source.files.whole import FileTable
 from tokdata.source.selection import Selection
 from tokdata.source.table import open_table
-from tokdata.tasks.task import Task
+from tokdata.tasks.masked import MaskedLM
+from tokdata.tasks.task import Task, with_task
 from tokdata.unpadded import Unpadded
 from tokdata.view.rules import rules_html
 
@@ -68,11 +73,13 @@ class TokenizingDataset(Indexed):
         **rules: Unpack[Rules],
     ) -> None:
         pipeline, selection = configured(tokenizer, rules, task, Selection.of(text, pair, labels, classes, keep))
-        self._pipeline = pipeline
         limit = pipeline.settings.max_row_bytes
         table = FileTable(find_files(source, limit)) if names_files(source) else open_table(source)
         self._columns = columns = pipeline.select(table, selection)
+        self._pipeline = pipeline = with_classes(pipeline, columns.classes)
         self._reader = reader_of(pipeline, columns)
+        if is_distributed():
+            self.check_same_on_every_rank()
         self._aligned: list[Alignment] = []
         self.collate = DatasetCollator(pipeline, columns.selection)
 
@@ -108,6 +115,14 @@ class TokenizingDataset(Indexed):
     @cached_property
     def identity(self) -> dict[str, str]:
         return identity_of(self._pipeline, data_fingerprint(self._columns, self.rows))
+
+    def check_same_on_every_rank(self) -> None:
+        if not self._pipeline.repeats and not self._columns.ready and tokens_decide_the_items(self._pipeline):
+            raise ValueError(
+                "Under BPE dropout each rank would make other windows of these rows, or skip other rows, so the ranks "
+                "cannot share them out. Turn the dropout off, or leave out return_overflowing_tokens and "
+                "on_missing='skip'."
+            )
 
     def pack(
         self,
@@ -180,12 +195,31 @@ class TokenizingDataset(Indexed):
         chosen = np.isin(self._reader.rows, np.random.RandomState(seed).permutation(rows)[:count])
         return self._subset(np.flatnonzero(chosen)), self._subset(np.flatnonzero(~chosen))
 
+    def with_fixed_masks(self) -> "TokenizingDataset":
+        """The same rows under `MaskedLM(fixed=True)`, so that every evaluation scores the same tokens.
+
+        >>> train, valid = TokenizingDataset(["abcdefgh"] * 10, "bytelevel", task=MaskedLM()).split(0.8)
+        >>> valid = valid.with_fixed_masks()
+        >>> valid[0]["labels"].tolist() == valid[0]["labels"].tolist()
+        True
+        """
+        task = self._pipeline.task
+        if not isinstance(task, MaskedLM):
+            raise ValueError("Only a dataset with task=MaskedLM() has masks to fix.")
+        return self._copy_with(with_task(self._pipeline.plain, replace(task, fixed=True)))
+
+    def _copy_with(self, pipeline: Pipeline) -> "TokenizingDataset":
+        own = copy.copy(self)
+        own._pipeline, own.collate = pipeline, DatasetCollator(pipeline, self._columns.selection)
+        vars(own).pop("identity", None)
+        return own
+
     def _subset(self, items: Array) -> "TokenizingDataset":
-        subset = copy.copy(self)
+        subset = self._copy_with(copy.copy(self._pipeline))  # The copy has masks of its own.
         subset._reader = self._reader.subset(items)
-        vars(subset).pop("identity", None)
         if "lengths" in vars(self):
             subset.lengths = self.lengths[items]
+            subset.lengths.flags.writeable = False
         return subset
 
     def __repr__(self) -> str:

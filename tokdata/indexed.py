@@ -38,6 +38,9 @@ class Indexed(Dataset[Item]):
         """Fingerprints of the tokenizer, the data and the rules, which a saved state must match."""
         raise NotImplementedError
 
+    def check_same_on_every_rank(self) -> None:
+        """Refuse to be shared out among ranks that would each have other items."""
+
     @property
     def encoder(self) -> Encoder:
         return encoder_of(self._pipeline)

@@ -100,16 +100,23 @@ class StreamItem(MutableMapping[str, torch.Tensor]):
 default_collate_fn_map[StreamItem] = default_collate_fn_map[Item]
 
 
+def _is_made_alike(rows: Pipeline, collator: Pipeline) -> bool:
+    """The parts of a split have copies of one pipeline, so each keeps its own masks under the other's collator."""
+    return rows.settings is collator.settings and collator.origin.classes in (None, rows.origin.classes)
+
+
 def in_bulk(rows: Any, pipeline: Pipeline) -> Unpadded | None:
     """The rows behind a pipeline's items, if none of those has been made."""
     if type(rows) is Items:
         unpadded = rows.untouched
-        return unpadded if unpadded and unpadded.pipeline is pipeline else None
+        return unpadded if unpadded and _is_made_alike(unpadded.pipeline, pipeline) else None
     if type(rows) is not list or set(map(type, rows)) != {StreamItem}:
         return None
     block = rows[0].block
     positions = [row.position for row in rows if row.block is block]
     if len(positions) == len(rows):
-        return block.take(np.array(positions)) if block and block.pipeline is pipeline else None
+        return block.take(np.array(positions)) if block and _is_made_alike(block.pipeline, pipeline) else None
     parts = [in_bulk(list(run), pipeline) for _, run in groupby(rows, lambda row: id(row.block))]
-    return Unpadded.join([part.compact() for part in parts if part]) if all(parts) else None
+    if not all(parts) or len({id(part.pipeline) for part in parts if part}) > 1:
+        return None
+    return Unpadded.join([part.compact() for part in parts if part])

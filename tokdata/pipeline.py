@@ -68,6 +68,10 @@ class Pipeline:
         """Whether a row gets the same ids each time."""
         check_vocabulary(config)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Less what is built on first use, so that using a collator does not change its fingerprint in `datasets`."""
+        return vars(self) | {"_layouts": {}, "prompting": {}}
+
     @classmethod
     def load(cls, tokenizer: object, rules: Mapping[str, Any]) -> "Pipeline":
         checked = check_rules(rules)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from tokdata.batch import FILLER, SOURCE_ROW, Batch, Item
-from tokdata.callers import check_collator_of_packs
+from tokdata.compat.loaders import check_collator_of_packs
 from tokdata.pipeline import Pipeline
 from tokdata.ragged import MARKS, Array, Examples, Ready, lengths_of
 from tokdata.source.fields import Fields
@@ -52,8 +52,10 @@ class Unpadded(NamedTuple):
         pipeline, fields, examples = self
         fields.check_unchanged(examples.rows)
         fillers = None if fields.fillers is None else fields.fillers[examples.rows]
-        if fillers is not None and not fillers.all():  # They are needed only where a batch would have no other row.
-            examples, fillers = examples.take(np.flatnonzero(~fillers)), None
+        # One filler is needed, and only where a batch would have no other row.
+        is_filler = fillers is not None and fillers.all()
+        if fillers is not None:
+            examples = examples.take(np.array([0]) if is_filler else np.flatnonzero(~fillers))
         rows, numbers = examples.rows, fields.numbers_of(examples.rows)
         inputs = pipeline.pad(examples, numbers)
         if finished:
@@ -63,8 +65,8 @@ class Unpadded(NamedTuple):
         extras: dict[str, Any] = {name: kept.take(rows) for name, kept in fields.kept.items()} if fields.kept else {}
         if not pipeline.is_packed:  # A pack has a list of rows.
             extras[SOURCE_ROW] = torch.from_numpy(numbers)
-        if fillers is not None:
-            extras[FILLER] = fillers.tolist()
+        if is_filler:
+            extras[FILLER] = [True]
         return Batch(inputs, extras, pipeline.origin)
 
     def item(self, position: int) -> Item:

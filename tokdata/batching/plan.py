@@ -18,16 +18,25 @@ class Options(NamedTuple):
     seed: int
     drop_last: bool
     world_size: int
+    same_count: bool = True
+    """Whether the epoch has as many batches as epoch 0. States from tokdata 0.1 describe epochs that do not."""
 
     @property
     def needs_widths(self) -> bool:
         return self.by_length or self.max_tokens is not None
+
+    @property
+    def count_depends_on_order(self) -> bool:
+        """Whether filling batches in each epoch's own order would give some epochs more batches than others."""
+        return self.shuffle and self.max_tokens is not None
 
 
 class Plan(NamedTuple):
     items: Array
     bounds: Array
     """For each step and rank, its stretch of `items`. An empty one calls for a filler."""
+    batch_count: int
+    """Before the batches were shared among the ranks."""
 
     def batch(self, step: int, rank: int) -> list[int]:
         start, end = self.bounds[step, rank].tolist()
@@ -76,8 +85,40 @@ def _evened(edges: Array, world_size: int) -> Array:
     return edges
 
 
-def plan(items: Array, widths: Array | None, options: Options, epoch: int) -> Plan:
-    """Changes `items`. `widths` has each item of the dataset's padded width, if the options need it."""
+def _edges(widths: Array, most_rows: int, most_tokens: int) -> Array:
+    """Where batches begin and end if each is filled in turn."""
+    edges = np.empty(len(widths) + 2, np.int64)
+    return edges[: _cut(widths, most_rows, most_tokens, edges) + 1]
+
+
+def _edges_of_at_most(count: int, items: Array, widths: Array, most_rows: int, most_tokens: int) -> Array:
+    """Sorts ever more of the first items by width, until the batches are few enough. Changes `items` and `widths`.
+
+    No order needs fewer batches than the wholly sorted one, so this reaches any count that some order has given.
+    """
+    edges, sorted_count = _edges(widths, most_rows, most_tokens), len(items) // 1024 + 1
+    while len(edges) - 1 > count and sorted_count < 2 * len(items):
+        sorted_count *= 2
+        order = np.argsort(-widths[:sorted_count], kind="stable")
+        items[:sorted_count], widths[:sorted_count] = items[order], widths[order]
+        edges = _edges(widths, most_rows, most_tokens)
+    return edges
+
+
+def _split_to(count: int, edges: Array) -> Array:
+    """Halve the fullest batches until there are `count`, which must not be more than the items."""
+    while (lacking := count - (len(edges) - 1)) > 0:
+        sizes = np.diff(edges)
+        fullest = np.argsort(-sizes, kind="stable")[:lacking]
+        edges = np.union1d(edges, edges[fullest] + sizes[fullest] // 2)
+    return edges
+
+
+def plan(items: Array, widths: Array | None, options: Options, epoch: int, batch_count: int | None = None) -> Plan:
+    """Changes `items`. `widths` has each item of the dataset's padded width, if the options need it.
+
+    Under `max_tokens`, `batch_count` is how many batches to make: the number that another epoch has.
+    """
     world_size, seeds = options.world_size, [seed_of(options.seed, epoch, use) for use in range(3)]
     most_rows, most_tokens = options.batch_size or len(items), options.max_tokens or 2**62
     if most_rows < 0 or most_tokens < 0 or world_size < 1:  # A sampler checks its own, but not those of a saved state.
@@ -94,9 +135,16 @@ def plan(items: Array, widths: Array | None, options: Options, epoch: int) -> Pl
         widths = widths[items]
         if options.by_length and options.shuffle:
             _stir(items[::-1], widths[::-1], most_rows, most_tokens, seeds[1])
-        edges = np.empty(len(items) + 2, np.int64)
-        edges = edges[: _cut(widths, most_rows, most_tokens, edges) + 1]
+        if batch_count is None:
+            edges = _edges(widths, most_rows, most_tokens)
+        else:
+            edges = _split_to(batch_count, _edges_of_at_most(batch_count, items, widths, most_rows, most_tokens))
+    return Plan(items, _steps(edges, options, seeds), len(edges) - 1)
 
+
+def _steps(edges: Array, options: Options, seeds: list[int]) -> Array:
+    """For each step and rank, where its batch begins and ends."""
+    world_size = options.world_size
     if not options.drop_last:
         edges = _evened(edges, world_size)
     # Neighbouring batches make a step, which gives the ranks like work.
@@ -107,4 +155,4 @@ def plan(items: Array, widths: Array | None, options: Options, epoch: int) -> Pl
     steps = np.arange(len(bounds) // world_size)
     if options.by_length and options.shuffle:
         shuffle(steps, seeds[2])
-    return Plan(items, bounds.reshape(-1, world_size, 2)[steps])
+    return bounds.reshape(-1, world_size, 2)[steps]

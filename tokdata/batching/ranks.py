@@ -4,6 +4,8 @@ from numbers import Integral
 
 import torch.distributed as dist
 
+from tokdata.pipeline import Pipeline
+
 
 def is_distributed() -> bool:
     return bool(dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1)
@@ -16,6 +18,8 @@ def check_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
                 "A process group is running, so say who shards the data: unsharded, every rank trains on the same "
                 "rows, and sharded twice, rows are lost.\n"
                 "  Plain DDP:             rank=dist.get_rank(), world_size=dist.get_world_size()\n"
+                "  Lightning:             rank=trainer.global_rank, world_size=trainer.world_size, in the "
+                "train_dataloader hook, and wrap the loader in tokdata's LightningLoader\n"
                 "  Accelerate or Trainer: rank=0, world_size=1, since they shard for themselves (for a stream, give "
                 "them dispatch_batches=False)"
             )
@@ -25,3 +29,11 @@ def check_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
             f"Give rank and world_size together, with 0 <= rank < world_size; got {rank} and {world_size}."
         )
     return int(rank), int(world_size)
+
+
+def tokens_decide_the_items(pipeline: Pipeline) -> bool:
+    """Whether a row's tokens decide how many items it makes. Under BPE dropout, ranks would then disagree on that."""
+    truncation = pipeline.settings.truncation
+    if truncation is None:
+        return False
+    return truncation.windows or (pipeline.may_leave_rows_out and pipeline.settings.on_missing == "skip")

@@ -1,38 +1,25 @@
 """The batch sampler."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from numbers import Integral
 from typing import Any
 
-import numpy as np
-from torch.utils.data import ConcatDataset, Sampler, Subset
+from torch.utils.data import Sampler
 
-from tokdata.batching.order import numbered
-from tokdata.batching.plan import Options, Plan, plan
+from tokdata.batching.agreement import Agreement
+from tokdata.batching.epochs import Epochs, Pass
+from tokdata.batching.plan import Options
+from tokdata.batching.planner import Planner, Position, widths_of
 from tokdata.batching.ranks import check_ranks
-from tokdata.batching.state import State, check_state, new_state
-from tokdata.callers import is_accelerates_own_count, outer_sharder
+from tokdata.batching.readers import check_one_reader
+from tokdata.batching.state import State
+from tokdata.compat.accelerate import PreparedPass, check_not_sharded_twice
+from tokdata.compat.lightning import lightning_restart
+from tokdata.compat.loaders import batches_fetched_ahead, is_asked_by_torchdata
 from tokdata.fingerprint import digest
 from tokdata.indexed import Indexed
-from tokdata.ragged import Array
 
-_PREVIEW_STEPS = 32
-Done = tuple[tuple[Options, int], ...]
-"""What earlier runs took of an epoch: each one's options, and its steps."""
-
-
-@dataclass
-class _Pass:
-    epoch: int
-    earlier: Done
-    options: Options
-    plan: Plan
-    first_step: int
-    steps: int = 0
-    is_open: bool = True
-    is_exhausted: bool = False
+_AT_LAST_BATCH = "at_last_batch"
 
 
 class TokenBatchSampler(Sampler[list[int]]):
@@ -73,137 +60,197 @@ class TokenBatchSampler(Sampler[list[int]]):
             )
         if not hasattr(dataset, "__len__"):
             raise TypeError("A sampler needs rows by number. Give a stream to the loader with batch_size=.")
-        self._dataset, self._ranks = dataset, (rank, world_size)
+        self._dataset, self._given_ranks = dataset, (rank, world_size)
         self._rank, world_size = check_ranks(rank, world_size)
         batch_size, max_tokens = (None if limit is None else int(limit) for limit in (batch_size, max_tokens))
         self._options = Options(
             batch_size, max_tokens, bool(by_length), bool(shuffle), int(seed), bool(drop_last), world_size
         )
-        self._epoch, self._done, self._was_restored = 0, Done(), False
-        self._pass: _Pass | None = None
-        self._planned: tuple[tuple[Any, ...], _Pass] | None = None
-        if max_tokens is not None and (widths := _widths(dataset)).max(initial=0) > max_tokens:
+        if max_tokens is not None and (widths := widths_of(dataset)).max(initial=0) > max_tokens:
             raise ValueError(
                 f"Item {widths.argmax()} is {widths.max()} tokens wide, so it cannot fit in max_tokens={max_tokens}. "
                 "Raise max_tokens, or give the dataset a max_length."
             )
+        self._planner, self._agreement = Planner(dataset), Agreement()
+        self._epochs = Epochs(self._agreement)
+        self._last_prepared: Pass | None = None
+        """The last pass that a loader of Accelerate's made."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last_prepared": None}
+
+    @property
+    def drop_last(self) -> bool:
+        """Accelerate reads this to count a prepared loader's steps."""
+        return self._options.drop_last
+
+    @property
+    def sampler(self) -> "_TrainersCount":
+        """Lightning and Accelerate announce each epoch by calling `batch_sampler.sampler.set_epoch`."""
+        return _TrainersCount(self)
 
     @property
     def epoch(self) -> int:
         """That of the pass under way, or else of the next."""
-        return self._pass.epoch if self._pass and self._pass.is_open else self._epoch
+        under_way = [own for own in self._epochs.passes.open if not own.is_exhausted]
+        return under_way[-1].start.epoch if under_way else self._epochs.next.epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's order. Without this, each pass is the next epoch."""
-        if self._was_restored and is_accelerates_own_count():
+        if not self._is_accelerates_own_count(epoch):
+            self._epochs.choose(self._epochs.start_of(int(epoch)))
+
+    def _follow_trainer(self, count: int) -> None:
+        if self._is_accelerates_own_count(count):
             return
-        if epoch != self._epoch:
-            self._epoch, self._done = int(epoch), ()
-        self._pass = None
+        self._check_lightnings_resume(count)
+        upcoming = self._epochs.next
+        if upcoming.runs and upcoming.runs[-1].steps >= len(self._planner.plan_of_last_run(upcoming).bounds):
+            self._epochs.choose(Position(upcoming.epoch + 1))  # The loaded epoch has nothing left.
+        self._epochs.follow_trainer(int(count))
+
+    def _is_accelerates_own_count(self, epoch: int) -> bool:
+        """That count starts from 0 whatever was chosen or loaded, so the sampler keeps to its own."""
+        prepared, last = PreparedPass.over(self), self._last_prepared
+        if prepared is None:
+            self._last_prepared = None
+            return False
+        prepared.check_can_resume()
+        if last is None:
+            return prepared.is_own_count(epoch, None, earlier_was_read=False)
+        return prepared.is_own_count(epoch, last.prepared, earlier_was_read=last.is_exhausted)
 
     def __len__(self) -> int:
-        own = self._pass if self._pass and self._pass.is_open else self._next_pass()
-        return (len(own.plan.bounds) - own.first_step) * len(self._own_ranks(own))
+        """The batches in a whole epoch. It is the same in every epoch and after a resume, as trainers read it once."""
+        self._check_ranks()
+        return self._planner.steps_in_an_epoch(self._options)
 
     def __iter__(self) -> Iterator[list[int]]:
-        self._pass = None
-        return self._batches()
+        return _Batches(self)
 
-    def _batches(self) -> Iterator[list[int]]:
-        """A loader may ask for an iterator that it never uses, so nothing changes before the first batch."""
-        self._pass = own = _Pass(**vars(self._next_pass()))
-        ranks, total = self._own_ranks(own), len(own.plan.bounds) - own.first_step
-        # A look at some batches on one rank must not put it an epoch ahead of the others.
-        counts_from = min(total, _PREVIEW_STEPS if own.options.world_size > 1 else 1)
-        try:
-            for step in range(total + 1):
-                if step == max(counts_from - 1, 0) and self._pass is own:
-                    self._epoch, self._done = own.epoch + 1, ()
-                own.steps = min(step + 1, total)
-                yield from (own.plan.batch(own.first_step + step, rank) for rank in ranks if step < total)
-            own.is_exhausted = True
-        finally:
-            own.is_open = False
+    def _check_ranks(self) -> None:
+        check_ranks(*self._given_ranks)  # Again, since the process group may have started after the sampler was made.
+        check_not_sharded_twice(self._options.world_size)
 
-    def _own_ranks(self, own: _Pass) -> range:
-        """Under Accelerate, every rank's batches go out in turn, and it deals them back as they were planned."""
-        return range(own.options.world_size) if self._ranks[1] == 1 else range(self._rank, self._rank + 1)
+    def _begin_pass(self) -> Pass:
+        self._check_ranks()
+        options, ranks = self._options, range(self._rank, self._rank + 1)
+        prepared, fetched_ahead = PreparedPass.over(self), batches_fetched_ahead()
+        if prepared:
+            fetched_ahead += 1  # Accelerate holds one batch back.
+        if prepared and prepared.processes > 1:
+            options, ranks = options._replace(world_size=prepared.processes), range(prepared.processes)
+            # On several processes, the `set_epoch` of a loader from `skip_first_batches` does not reach the sampler.
+            if prepared.skips_batches and not self._epochs.has_users_choice:
+                self._epochs.choose(self._epochs.start_of(prepared.epoch))
+        if options.world_size > 1:
+            self._check_same_on_every_rank(options)
 
-    def _next_pass(self) -> _Pass:
-        check_ranks(*self._ranks)
-        if count := getattr(outer_sharder(self._ranks[1], shuffles=self._options.shuffle), "num_processes", None):
-            self._ranks, self._options = (0, 1), self._options._replace(world_size=count)
-        key = self._epoch, self._done, self._options
-        if self._planned is None or self._planned[0] != key:
-            self._planned = None
-            self._planned = key, self._plan_pass(*key)
-        return self._planned[1]
+        start = self._epochs.next.continued_with(options)
+        new = Pass(start, self._planner.plan_of_last_run(start), ranks, prepared, fetched_ahead)
+        self._epochs.begin(new)
+        self._last_prepared = new if prepared else None
+        return new
 
-    def _plan_pass(self, epoch: int, done: Done, options: Options) -> _Pass:
-        def planned(items: Array, options: Options) -> Plan:
-            return plan(items, _widths(self._dataset) if options.needs_widths else None, options, epoch)
+    def _check_same_on_every_rank(self, options: Options) -> None:
+        if isinstance(self._dataset, Indexed):
+            self._dataset.check_same_on_every_rank()
+        self._agreement.check_same_rows(lambda: digest(self._planner.identity, options))
 
-        # With the options unchanged, the last run's plan goes on. Otherwise what it left is planned afresh.
-        earlier, first_step = (done[:-1], done[-1][1]) if done and done[-1][0] == options else (done, 0)
-        items = numbered(len(self._dataset))
-        for own_options, steps in earlier:
-            items = planned(items, own_options).items_from(steps)
-        result = planned(items, options)
-        if not isinstance(self._dataset, Indexed) and not np.diff(result.bounds).all():
+    def _check_lightnings_resume(self, epoch: int) -> None:
+        """Lightning starts a loader's workers, and with them a pass, before it says which epoch it is resuming."""
+        restart = lightning_restart()
+        if restart is None or restart.has_lightning_loader:
+            return
+        begun = self._epochs.passes.open[-1] if self._epochs.passes.open else None
+        start = begun.start if begun else self._epochs.next
+        was_loaded = any(run.steps for run in start.runs)
+        if restart.is_mid_epoch and not was_loaded:
             raise ValueError(
-                "There are too few rows to give every rank its last batch, and only a tokdata dataset itself can "
-                "mark fillers. Pass drop_last=True, or make the subset with dataset.split."
+                "Lightning is resuming in the middle of an epoch, but this loader has no saved state, so it would "
+                "repeat the epoch's first rows and lose its last. Train with torchdata's StatefulDataLoader in place "
+                "of DataLoader, or resume from a checkpoint at an epoch's end."
             )
-        return _Pass(epoch, earlier, options, result, first_step)
+        if begun and self._options.shuffle and start.epoch != epoch and not self._epochs.has_users_choice:
+            raise ValueError(
+                f"Lightning is resuming at epoch {epoch}, but has started the loader's workers before saying so, and "
+                f"they would repeat epoch {start.epoch}. Wrap the loader in tokdata's LightningLoader, or call "
+                f"sampler.set_epoch({epoch}) before fit."
+            )
+        if begun and was_loaded and begun.length == 0:
+            raise ValueError(
+                f"Lightning is resuming at epoch {epoch}, but the loader's workers were restored at the last batch of "
+                "the epoch before, so this one would be empty. Resume from a checkpoint that on_train_epoch_end saved."
+            )
 
     def state_dict(self, batches_done: int | None = None) -> State:
         """Where the run stands. It is the same on every rank.
 
         Args:
-            batches_done: How many batches of the current pass this rank has trained on. Give it whenever the loader
-                has workers, or Accelerate has prepared it, since those fetch ahead.
+            batches_done: How many batches of the current pass this rank has trained on. It is required in the middle
+                of a pass if the loader has workers, or Accelerate has prepared it, since those fetch ahead.
         """
-        own, epoch, done = self._pass, self._epoch, self._done
-        if batches_done is not None and not 0 <= batches_done <= (own.steps if own else 0):
-            raise ValueError(f"batches_done={batches_done}, but this pass has given {own.steps if own else 0} batches.")
-        if own and (batches_done is not None or not own.is_exhausted):
-            steps = own.first_step + (own.steps if batches_done is None else int(batches_done))
-            epoch, done = own.epoch, (*own.earlier, (own.options, steps))
-        runs = [options._asdict() | {"steps": steps} for options, steps in done]
-        return new_state("sampler", _identity(self._dataset), epoch=epoch, done=runs, lengths=self._lengths(done))
+        passes = self._epochs.passes
+        check_one_reader(sum(not own.is_exhausted for own in passes.open), "sampler")
+        current = passes.current
+        steps_given = current.steps_given if current else 0
+        if batches_done is not None and not 0 <= batches_done <= steps_given:
+            raise ValueError(f"batches_done={batches_done}, but this pass has given {steps_given} batches.")
+        if current and batches_done is not None:
+            return self._planner.state_of(current.start.after(int(batches_done)))
+        if current and current.steps_taken < steps_given and not is_asked_by_torchdata():
+            raise ValueError(
+                "The loader has fetched batches that the loop has not trained on yet, and this state would skip them. "
+                "Say how many batches of the pass are done, as in sampler.state_dict(batches_done), or use "
+                "torchdata's StatefulDataLoader and its own state_dict()."
+            )
+        return self._state_of(current)
+
+    def _state_of(self, own: Pass | None) -> State:
+        """The state after the batches that a pass has given."""
+        if own is None or own.is_exhausted:
+            return self._planner.state_of(self._epochs.next)
+        if own.steps_given == own.length and self._epochs.is_told_by_a_trainer:
+            # Lightning stops at the last batch without asking for more, and after a resume expects the next epoch.
+            return self._planner.state_of(Position(own.start.epoch + 1)) | {_AT_LAST_BATCH: True}
+        return self._planner.state_of(own.start.after(own.steps_given))
 
     def load_state_dict(self, state: State) -> None:
         """The next pass is the rest of the saved epoch, on any number of ranks or workers and at any batch size."""
-        check_state(state, "sampler", _identity(self._dataset))
-        done = tuple((Options(*map(run.get, Options._fields)), run["steps"]) for run in state["done"])
-        if state["lengths"] != self._lengths(done):
-            raise ValueError("The state was saved with other data: some row's length has changed.")
-        self._epoch, self._done, self._pass, self._was_restored = state["epoch"], done, None, True
-
-    def _lengths(self, done: Done) -> str | None:
-        return self._digest_of_widths if any(options.needs_widths for options, _ in done) else None
-
-    @cached_property
-    def _digest_of_widths(self) -> str:
-        return digest(_widths(self._dataset).astype(np.int32, copy=False))
+        self._epochs.choose(self._planner.position_in(state), may_discard_pass=_AT_LAST_BATCH in state)
 
 
-def _widths(dataset: Any) -> Array:
-    if isinstance(dataset, Subset):
-        return _widths(dataset.dataset)[np.asarray(dataset.indices, np.int64)]
-    if isinstance(dataset, ConcatDataset):
-        return np.concatenate(list(map(_widths, dataset.datasets)))
-    if not isinstance(dataset, Indexed):
-        raise TypeError(f"by_length and max_tokens need a tokdata dataset; wrap the {type(dataset).__name__} in one.")
-    return dataset.widths
+class _Batches(Iterator[list[int]]):
+    """One reader's pass. It has a state of its own, which `StatefulDataLoader` saves and no other reader can change."""
+
+    def __init__(self, sampler: TokenBatchSampler) -> None:
+        self._sampler = sampler
+        self._pass: Pass | None = None
+
+    def __next__(self) -> list[int]:
+        # A loader may ask for an iterator that it never uses, so nothing changes before the first batch.
+        own = self._pass = self._pass or self._sampler._begin_pass()
+        step, turn = divmod(own.requests, len(own.ranks))
+        own.requests += 1
+        if turn == 0 and step + 1 == max(own.length, 1):
+            self._sampler._epochs.finish(own)
+        elif turn == 0 and step + 1 == own.steps_that_count:
+            self._sampler._epochs.count(own)
+        if step >= own.length:
+            raise StopIteration
+        return own.plan.batch(own.first_step + step, own.ranks[turn])
+
+    def __del__(self) -> None:
+        if self._pass:
+            self._sampler._epochs.passes.close(self._pass)
+
+    def state_dict(self) -> State:
+        return self._sampler._state_of(self._pass)
+
+    def load_state_dict(self, state: State) -> None:
+        self._sampler.load_state_dict(state)
 
 
-def _identity(dataset: Any) -> dict[str, str]:
-    if isinstance(dataset, Indexed):
-        return dataset.identity
-    parts = [dataset.dataset] if isinstance(dataset, Subset) else getattr(dataset, "datasets", [])
-    identities = list(map(_identity, parts))
-    merged = {name: digest(*(part.get(name) for part in identities)) for name in ("tokenizer", "data", "rules")}
-    return merged | {
-        "data": digest(merged["data"], len(dataset), np.asarray(getattr(dataset, "indices", ()), np.int64))
-    }
+class _TrainersCount:
+    def __init__(self, sampler: TokenBatchSampler) -> None:
+        self.set_epoch = sampler._follow_trainer

@@ -38,6 +38,9 @@ class _Planes:
         self._names, self._are_offsets = list(contents), OFFSETS in contents
         self._made: Writer | None = None
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Planes, self._recipe
+
     def _make(self) -> Writer:
         """On first use, since most planes are never asked for."""
         settings, slots, contents = self._recipe

@@ -61,7 +61,7 @@ def _padding(pipeline: Pipeline, lengths: Array, batch_size: int) -> Figures:
 
     def in_batches(by_length: bool) -> float:
         options = Options(batch_size, None, by_length, True, 0, False, 1)
-        items, bounds = plan(numbered(len(lengths)), lengths if by_length else None, options, 0)
+        items, bounds, _ = plan(numbered(len(lengths)), lengths if by_length else None, options, 0)
         starts = np.sort(bounds[:, 0, 0])
         widths = np.maximum.reduceat(lengths[items], starts).astype(np.int64)
         return float(1 - tokens / max((widths + -widths % padding.multiple) @ np.diff(starts, append=len(items)), 1))

@@ -21,7 +21,7 @@ def runs_of(sizes: Sequence[int], least: int) -> tuple[list[list[int]], list[int
 
 
 class Share(NamedTuple):
-    """Of a run, the rows whose number leaves `start` when divided by `step`."""
+    """Of a run, the rows (or the blocks) whose number leaves `start` when divided by `step`."""
 
     run: int
     start: int = 0

@@ -3,29 +3,30 @@
 import copy
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
-from itertools import chain
 from multiprocessing.context import get_spawning_popen
 from typing import Any, Unpack
 
-import numpy as np
 from torch.utils.data import IterableDataset, get_worker_info
 
-from tokdata.batching.ranks import check_ranks, is_distributed
-from tokdata.batching.state import State, check_state, identity_of, new_state
-from tokdata.callers import is_accelerates_own_count, outer_sharder
+from tokdata.batching.ranks import check_ranks
+from tokdata.batching.state import State
 from tokdata.collator import Collator, DatasetCollator
+from tokdata.compat.accelerate import PreparedPass, check_not_sharded_twice, dealt_step
+from tokdata.compat.lightning import Restart, lightning_restart
+from tokdata.compat.loaders import is_asked_by_torchdata
 from tokdata.config.rules import Rules
 from tokdata.encoder import Encoder, TokenizerLike, configured, encoder_of
-from tokdata.fingerprint import digest
 from tokdata.items import StreamItem
+from tokdata.likeness import with_classes
 from tokdata.packing.packer import Overflow, Packer
-from tokdata.shared import MOST_WORKERS, SharedNumbers
 from tokdata.source.files.find import find_files, names_files
 from tokdata.source.labels import LabelType
 from tokdata.source.selection import Selection
+from tokdata.streaming.epochs import StreamEpochs
 from tokdata.streaming.parts import FileParts, IterableParts, Parts, TableParts, is_read_in_order
-from tokdata.streaming.walk import Place, Recipe, Walk
+from tokdata.streaming.ranks import SourceCheck, check_items_repeat, in_whole_steps
+from tokdata.streaming.reading import Reading, Readings, StreamIterator
+from tokdata.streaming.walk import Place, Recipe
 from tokdata.tasks.task import Task
 from tokdata.view.rules import rules_html
 
@@ -68,8 +69,8 @@ class TokenizingStream(IterableDataset[StreamItem]):
         even: bool = True,
         **rules: Unpack[Rules],
     ) -> None:
-        self._ranks, self._is_distributed = (rank, world_size), is_distributed()
-        check_ranks(*self._ranks)
+        self._given_ranks = rank, world_size
+        self._rank, self._world_size = check_ranks(rank, world_size)
         pipeline, selection = configured(tokenizer, rules, task, Selection.of(text, pair, labels, classes, keep))
         found = find_files(source, pipeline.settings.max_row_bytes) if names_files(source) else []
         kind = FileParts if found else IterableParts if is_read_in_order(source) else TableParts
@@ -79,13 +80,20 @@ class TokenizingStream(IterableDataset[StreamItem]):
         self._classes, label_type = head.classes if head else selection.classes, LabelType()
         if head and head.fields.labels is not None:
             label_type(head.fields.labels)
-        self._recipe = Recipe(pipeline, parts, label_type, bool(shuffle), int(seed), int(buffer_bytes), bool(even))
-        # Each worker counts its own passes: the parent never learns that one has begun.
-        self._epochs, self._was_restored = SharedNumbers(MOST_WORKERS), SharedNumbers(1)
-        self._walk: Walk | None = None
-        self._resumed: State | None = None
+        pipeline = with_classes(pipeline, self._classes)
+        self._can_read_twice = not isinstance(source, Iterator)
+        self._restart: Restart | None = None
+        """Where Lightning is resuming, as the parent of a spawned worker found it."""
+        recipe = Recipe(pipeline, parts, label_type, bool(shuffle), int(seed), int(buffer_bytes), bool(even))
+        self._follow(recipe, StreamEpochs())
         self.collate: Collator = DatasetCollator(pipeline, parts.selection)
         """The collate function to give to `DataLoader` or `Trainer`."""
+
+    def _follow(self, recipe: Recipe, epochs: StreamEpochs) -> None:
+        if self._world_size > 1 and recipe.even:
+            check_items_repeat(recipe, needs_one_order=False)
+        self._recipe = recipe
+        self._readings = Readings(recipe, epochs, SourceCheck(recipe, can_read_twice=self._can_read_twice))
 
     @property
     def encoder(self) -> Encoder:
@@ -109,79 +117,64 @@ class TokenizingStream(IterableDataset[StreamItem]):
             raise ValueError("This stream is packed already.")
         options = length, overflow, return_flash_attn_kwargs, allow_cross_document_attention
         packer, packed = Packer(self._recipe.pipeline, *options), copy.copy(self)
-        packed._recipe, packed._epochs = replace(self._recipe, packer=packer), copy.deepcopy(self._epochs)
-        packed._resumed, packed.collate = None, DatasetCollator(packer.pipeline, Selection())
+        packed._follow(replace(self._recipe, packer=packer), self._readings.epochs.own_copy())
+        packed.collate = DatasetCollator(packer.pipeline, Selection())
         return packed
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's order. Without this, each pass is the next epoch."""
-        if self._was_restored.values[0] and is_accelerates_own_count():
+        epochs, prepared = self._readings.epochs, PreparedPass.over(self)
+        if not epochs.is_accelerates_own_count(prepared, epoch):
+            self._readings.choose(int(epoch))
             return
-        np.asarray(self._epochs.values)[:] = epoch
-        self._walk = None
-        if self._resumed and self._resumed["epoch"] != epoch:
-            self._resumed = None
+        assert prepared is not None
+        self._check_ranks()
+        prepared.check_can_resume()
+        prepared.keep_batches_whole()
+        epochs.begin_prepared_pass(prepared, shuffles=self._recipe.shuffle)
 
     def __getstate__(self) -> dict[str, Any]:
-        if get_spawning_popen() is not None:  # A spawned worker sees neither the process group nor the loader.
-            self._check_run()
-        return {name: value for name, value in vars(self).items() if name != "_identity"} | {"_walk": None}
+        if get_spawning_popen() is None:
+            return vars(self)
+        # A spawned worker sees neither the process group nor the trainer.
+        self._check_ranks()
+        return vars(self) | {"_restart": lightning_restart()}
 
-    def _check_run(self) -> None:
-        self._is_distributed |= is_distributed()
-        sharder, packer = outer_sharder(self._ranks[1], shuffles=self._recipe.shuffle), self._recipe.packer
-        if type(sharder).__name__ == "DataLoaderDispatcher" and packer and packer.pipeline.flash:
-            raise ValueError(
-                "Accelerate is dispatching this stream's batches, which would slice their cumulative lengths. Pass it "
-                "dispatch_batches=False; for Trainer, accelerator_config={'dispatch_batches': False}."
-            )
-        check_ranks(*self._ranks)
+    def _check_ranks(self) -> None:
+        check_ranks(*self._given_ranks)  # Again, since the process group may have started after the stream was made.
+        check_not_sharded_twice(self._world_size)
 
     def _place(self) -> Place:
         info = get_worker_info()
-        return Place(self._ranks[0] or 0, self._ranks[1] or 1, *((info.id, info.num_workers) if info else (0, 1)))
+        worker, workers = (info.id, info.num_workers) if info else (0, 1)
+        return Place(self._rank, self._world_size, worker, workers)
 
     def __iter__(self) -> Iterator[StreamItem]:
-        self._check_run()
-        place, resumed, self._resumed = self._place(), self._resumed, None
-        position, self._walk = resumed and resumed["position"], None
-        if resumed:
-            self._epochs.values[place.worker % MOST_WORKERS] = resumed["epoch"]
-        if resumed and position and resumed["place"] != place._asdict():
-            raise ValueError(
-                f"The state is of {resumed['place']}, and this is {place._asdict()}. A stream resumes only on the same "
-                "ranks and workers, each from its own state."
-            )
-        # A loader may make an iterator early or never use it, so a new epoch begins only at the first item.
-        return self._begin(position) if position else chain.from_iterable(map(self._begin, [None]))
-
-    def _begin(self, position: State | None) -> Iterator[StreamItem]:
-        place, epochs = self._place(), self._epochs.values
-        epoch = epochs[place.worker % MOST_WORKERS]
-        epochs[place.worker % MOST_WORKERS] = epoch + 1
-        self._walk = Walk(self._recipe, place, epoch, position, self._is_distributed)
-        return self._walk.items()
-
-    @cached_property
-    def _identity(self) -> dict[str, str]:
-        recipe, packer = self._recipe, self._recipe.packer
-        identity = identity_of(recipe.pipeline, recipe.parts.data)
-        order = recipe.shuffle, recipe.seed, recipe.buffer_bytes, recipe.even
-        return identity | {"rules": digest(identity["rules"], *order, packer and (packer.length, packer.overflow))}
+        self._check_ranks()
+        info = get_worker_info()
+        step = dealt_step(self, info.dataset if info else None)
+        if step:
+            check_items_repeat(self._recipe, needs_one_order=True)
+        reading = Reading(self._place(), is_shared_out=self._world_size > 1 or step is not None)
+        reading.restart = self._restart or lightning_restart()
+        items = StreamIterator.over(self._readings, reading)
+        return in_whole_steps(items, *step) if step else items
 
     def state_dict(self) -> State:
-        """For `StatefulDataLoader`, which calls this in each worker."""
-        if self._resumed:
-            return self._resumed
-        place, walk = self._place(), self._walk
-        epoch = walk.epoch if walk else self._epochs.values[place.worker % MOST_WORKERS]
-        position, random = walk and walk.position(), self._recipe.pipeline.random_state()
-        return new_state("stream", self._identity, epoch=epoch, place=place._asdict(), position=position, random=random)
+        """Where the pass under way stands. `StatefulDataLoader` calls this in each worker."""
+        reading, prepared = self._readings.current(), PreparedPass.over(self)
+        is_elsewhere = get_worker_info() is None and self._readings.epochs.is_read_by_workers
+        is_ahead = reading is not None and prepared is not None and not prepared.has_finished
+        if (is_elsewhere or is_ahead) and not is_asked_by_torchdata():
+            raise ValueError(
+                "This stream is read by a loader's workers or by Accelerate, which fetch ahead, so it does not know "
+                "how far the loop has come. Use torchdata's StatefulDataLoader and its own state_dict(), or between "
+                "two epochs call stream.set_epoch(next_epoch) first."
+            )
+        return self._readings.state_of(reading, self._place())
 
     def load_state_dict(self, state: State) -> None:
-        check_state(state, "stream", self._identity)
-        self._resumed, self._was_restored.values[0] = copy.deepcopy(state), 1
-        self._recipe.pipeline.set_random_state(state["random"])
+        self._readings.load(state, self._place())
 
     def __repr__(self) -> str:
         packer = self._recipe.packer

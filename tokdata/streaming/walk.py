@@ -1,7 +1,7 @@
 """One worker's pass over a stream, and the few numbers that say where it stands."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, repeat
 from operator import length_hint
@@ -24,6 +24,8 @@ from tokdata.streaming.shares import Share, deal, runs_of
 from tokdata.unpadded import Unpadded
 
 _RUNS_AT_ONCE = 8
+_GOLDEN_RATIO = 0x9E3779B9
+"""Its fraction, times 2**32."""
 _PACKS_AT_ONCE, _BYTES_A_TOKEN = 200, 4
 
 
@@ -46,6 +48,16 @@ class Place(NamedTuple):
     workers: int
 
 
+class Sharing(NamedTuple):
+    """How ranks that each read the whole source share it out. Only a state from tokdata 0.1 changes the defaults."""
+
+    deals_blocks: bool = True
+    """Whether workers that share a run take its blocks in turn, and not its rows. A row's rank then does not depend on
+    the number of workers."""
+    fills: bool = True
+    """Whether a rank with fewer items than another makes up for them with fillers."""
+
+
 @dataclass
 class _Reader:
     """How far one share has been read, in blocks, and in the items that they held for all ranks."""
@@ -58,8 +70,11 @@ class _Reader:
 class Walk:
     """No row's rank or worker depends on the epoch, so ranks that count epochs differently still never overlap."""
 
-    def __init__(self, recipe: Recipe, place: Place, epoch: int, position: dict[str, Any] | None, fills: bool) -> None:
-        self._recipe, self.place, self.epoch, self._fills = recipe, place, epoch, fills
+    def __init__(
+        self, recipe: Recipe, place: Place, epoch: int, position: dict[str, Any] | None, sharing: Sharing,
+        check_first_rows: Callable[[Portion], None],
+    ) -> None:  # fmt: skip
+        self._recipe, self.place, self.epoch, self._check_first_rows = recipe, place, epoch, check_first_rows
         self._least_bytes = recipe.packer.length * _PACKS_AT_ONCE * _BYTES_A_TOKEN if recipe.packer else 0
         self._runs, sizes = runs_of(recipe.parts.sizes, self._least_bytes)
         shares = [Share(run) for run in range(len(sizes))]
@@ -74,6 +89,8 @@ class Walk:
             shuffle(order, seed_of(recipe.seed, epoch, place.worker))
         self._shares = [shares[turn] for turn in order]
         self._rank, self._ranks = (place.rank, place.world_size) if recipe.even else (0, 1)
+        self._fills = sharing.fills and self._ranks > 1
+        self._deals_blocks = sharing.deals_blocks and self._ranks > 1 and not recipe.parts.has_one_reader
 
         self._start = position or {
             "opened": 0, "readers": [], "counts": [0] * self._ranks, "buffer": 0, "offset": 0, "check": None,
@@ -83,16 +100,13 @@ class Walk:
         self._spare: Unpadded | None = None
         self._size, self._left = self._start["offset"], iter(range(0))
 
-    def items(self) -> Iterator[StreamItem]:
-        if self._shares:
-            self._recipe.parts.begin()
-        return chain.from_iterable(self._buffers())
-
     def position(self) -> dict[str, Any]:
         """Where the readers stood before the current buffer, and how much of that has gone out."""
         return self._start | {"offset": self._size - length_hint(self._left)}
 
-    def _buffers(self) -> Iterator[Iterator[StreamItem]]:
+    def buffers(self) -> Iterator[Iterator[StreamItem]]:
+        if self._shares:
+            self._recipe.parts.begin()
         number, offset, check = (self._start[name] for name in ("buffer", "offset", "check"))
         while True:
             readers = [[reader.turn, reader.blocks, reader.items] for reader, _ in self._readers]
@@ -131,12 +145,12 @@ class Walk:
         if not (count and self._fills):
             return []
         self._counts[self._rank] += count
-        if self._spare is None:  # After a resume, with nothing left to read.
-            blocks = (block for turn in range(len(self._shares)) for block in self._blocks(_Reader(turn)))
+        if self._spare is None:  # The first share was empty, or was read before a resume.
+            blocks = (block for turn in range(len(self._shares)) for _, block in self._blocks(_Reader(turn)))
             self._spare = next(block for block in blocks if len(block.examples.rows))
         return [self._spare.take(np.zeros(count, np.int64)).compact().as_fillers()]
 
-    def _open(self, reader: _Reader) -> tuple[_Reader, Iterator[Unpadded]]:
+    def _open(self, reader: _Reader) -> tuple[_Reader, Iterator[tuple[int, Unpadded]]]:
         return reader, self._blocks(replace(reader))
 
     def _next_block(self) -> Unpadded | None:
@@ -149,29 +163,48 @@ class Walk:
             if not self._readers:
                 return None
             reader, blocks = self._readers.popleft()
-            if (block := next(blocks, None)) is None:
+            if (numbered_block := next(blocks, None)) is None:
                 continue
             self._readers.append((reader, blocks))
+            number, block = numbered_block
             count = len(block.examples.rows)
-            owners = (np.arange(count) + reader.items + self._shares[reader.turn].run) % self._ranks
-            reader.blocks, reader.items = reader.blocks + 1, reader.items + count
+            owners = (np.arange(count) + self._first_owner(reader, number)) % self._ranks
+            reader.blocks, reader.items = number + 1, reader.items + count
             self._counts += np.bincount(owners, minlength=self._ranks)
-            if self._fills and self._spare is None and count:
-                self._spare = block.take(np.zeros(1, np.int64)).compact()
             return block if self._ranks == 1 else block.take(np.flatnonzero(owners == self._rank)).compact()
 
-    def _blocks(self, start: _Reader) -> Iterator[Unpadded]:
-        packer = self._recipe.packer
-        for number, portions in enumerate(self._groups(self._shares[start.turn])):
+    def _first_owner(self, reader: _Reader, block: int) -> int:
+        """The rank that gets a block's first item. It changes, so that no rank is always given the odd items."""
+        run: int = self._shares[reader.turn].run
+        if not self._deals_blocks:
+            return run + reader.items
+        # Multiples of the golden ratio spread evenly, also for a worker that sees only every second or third block.
+        return run + (block * _GOLDEN_RATIO & 0xFFFFFFFF) * self._ranks // 0x100000000
+
+    def _blocks(self, start: _Reader) -> Iterator[tuple[int, Unpadded]]:
+        """The blocks that are left of a share, each with its number."""
+        share, packer = self._shares[start.turn], self._recipe.packer
+        for number, portions in enumerate(self._groups(Share(share.run) if self._deals_blocks else share)):
+            if self._deals_blocks and number % share.step != share.start:
+                continue
+            # Fillers repeat the first item of all, which a resumed pass must find again to make the same last buffer.
+            needs_spare = self._fills and self._spare is None and start.turn == 0
+            if number < start.blocks and not needs_spare:
+                continue
+            blocks = list(map(self._encoded, portions))
+            block = blocks[0] if len(blocks) == 1 else Unpadded.join(blocks)
+            block = packer.pack_all(block) if packer else block
+            if needs_spare and len(block.examples.rows):
+                self._spare = block.take(np.zeros(1, np.int64)).compact()
             if number >= start.blocks:
-                blocks = list(map(self._encoded, portions))
-                block = blocks[0] if len(blocks) == 1 else Unpadded.join(blocks)
-                yield packer.pack_all(block) if packer else block
+                yield number, block
 
     def _groups(self, share: Share) -> Iterator[list[Portion]]:
         """Portions, as many together as packing needs. They are known without tokenizing, so skipping is cheap."""
         group, size, seen = list[Portion](), 0, 0
         for portion in chain.from_iterable(map(self._recipe.parts.read, self._runs[share.run])):
+            if self._recipe.parts.has_one_reader and portion.first == 0:
+                self._check_first_rows(portion)
             rows, seen = portion.rows[(share.start - seen) % share.step :: share.step], seen + len(portion.rows)
             if len(rows):
                 group.append(portion._replace(rows=rows))

@@ -1,5 +1,6 @@
 """Masked language modelling. Masks are drawn as each batch is collated, from its ids alone."""
 
+import copy
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,7 +15,7 @@ from tokdata.config.template import read_template
 from tokdata.jit import kernel, scrambled, signed, unsigned
 from tokdata.layout.pad import IGNORED
 from tokdata.pipeline import Pipeline
-from tokdata.ragged import Array, Ready
+from tokdata.ragged import Array, Examples, Ready
 from tokdata.shared import MOST_WORKERS, SharedNumbers
 from tokdata.tasks.task import Task, TaskPipeline
 from tokdata.tasks.word_starts import EVERY_TOKEN, word_rule
@@ -28,7 +29,8 @@ _MOST_ATTEMPTS = 1000
 class MaskedLM(Task):
     """Chooses tokens, or whole words, with `probability`. Of those, 80% are masked, 10% replaced and 10% left.
 
-    With no `seed`, one is drawn from torch's generator when the dataset or collator is made.
+    With no `seed`, one is drawn from torch's generator when the dataset or collator is made. With `fixed`,
+    a row is masked alike every time and in any batch, which suits validation.
 
     >>> from tokdata import Collator
     >>> Collator("bytelevel", task=MaskedLM(1.0))(["ab"])["labels"].tolist()
@@ -38,6 +40,7 @@ class MaskedLM(Task):
     probability: float = 0.15
     whole_word: bool = False
     seed: int | None = None
+    fixed: bool = False
 
     def __post_init__(self) -> None:
         if not 0 < self.probability <= 1:
@@ -103,7 +106,11 @@ class _MaskedPipeline(TaskPipeline):
         library = self.config.library
         # The seed, and each worker's count of batches. Shared, since a loader's workers are new in each epoch.
         self._random = SharedNumbers(MOST_WORKERS + 2)
-        self._random.values[0] = int(torch.randint(2**62, ())) if task.seed is None else task.seed % 2**63
+        if task.seed is not None:
+            self._random.values[0] = task.seed % 2**63
+        elif not task.fixed:
+            self._random.values[0] = int(torch.randint(2**62, ()))
+        self.origin = self.origin._replace(batch_options=f"{task.probability}, whole_word={task.whole_word}")
         mask = mask_id(self.config, self.rules)
         kinds, starts = (_word_kinds if task.whole_word else _token_kinds)(library)
         kinds = kinds.copy()
@@ -111,20 +118,43 @@ class _MaskedPipeline(TaskPipeline):
         ordinary = np.flatnonzero(kinds[:, 0] != _SPECIAL)
         self._tables = kinds, starts, ordinary, mask, round(task.probability * 2**_DRAW_BITS)
 
+    def __copy__(self) -> "_MaskedPipeline":
+        """A copy counts its own batches, so that a validation pass cannot change the training masks."""
+        own = object.__new__(_MaskedPipeline)
+        vars(own).update(vars(self), _random=copy.copy(self._random))
+        return own
+
     def _from_ready(self, ready: Ready) -> Ready:
         if "labels" in ready.planes:
             raise ValueError("These rows have labels, so they may be masked already. MaskedLM takes rows without.")
         check_ids_unchanged(ready, self.config.library)
         return ready
 
+    def pad(self, examples: Examples | Ready, numbers: Array) -> dict[str, torch.Tensor]:
+        """Fixed masks are drawn here, so that items have them too, whichever collator pads those."""
+        tensors = super().pad(examples, numbers)
+        if not self.task.fixed:
+            return tensors
+        ids, attention = tensors["input_ids"].numpy(), tensors["attention_mask"].numpy()
+        labels = np.empty_like(ids)
+        for row in range(len(ids)):
+            alone = slice(row, row + 1)  # Its masks must not depend on its neighbours, or on its place among them.
+            self._draw(ids[alone], attention[alone], self._random.values[0], labels[alone])
+        return tensors | {"labels": torch.from_numpy(labels)}
+
     def finish(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        if self.task.fixed:
+            return tensors
         ids = tensors["input_ids"].numpy()
         labels = np.empty_like(ids)
-        seed = self._next_seed()
-        for attempt in range(_MOST_ATTEMPTS):  # With nothing chosen, the loss would be NaN.
-            if _mask(ids, tensors["attention_mask"].numpy(), *self._tables, seed ^ attempt << 52, labels):
-                break
+        self._draw(ids, tensors["attention_mask"].numpy(), self._next_seed(), labels)
         return tensors | {"labels": torch.from_numpy(labels)}
+
+    def _draw(self, ids: Array, attention: Array, seed: int, labels: Array) -> None:
+        """Masks `ids` in place, and fills `labels`."""
+        for attempt in range(_MOST_ATTEMPTS):  # With nothing chosen, the loss would be NaN.
+            if _mask(ids, attention, *self._tables, seed ^ attempt << 52, labels):
+                break
 
     def _next_seed(self) -> int:
         numbers, slot = self._random.values, _slot()

@@ -150,7 +150,7 @@ def _is_by_row(name: str, value: Any, batch: Batch) -> bool:
 
 
 def batch_html(batch: Batch) -> str:
-    library, task = batch.origin or (None, "")
+    library, task = batch.origin[:2] if batch.origin else (None, "")
     reader, count = _Reader(library), len(batch["input_ids"])
     lines = [_line(batch, place, reader, task) for place in range(min(count, _ROWS_OPEN + _ROWS_FOLDED))]
     kinds = {kind for line in lines for chip in line.chips + line.target for kind in chip.kinds}

@@ -1,0 +1,1 @@
+"""What tokdata knows of other libraries' insides. Each file is tested against the real library."""

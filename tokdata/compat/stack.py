@@ -1,0 +1,28 @@
+"""Who is calling. It is asked only in order to raise a clear error: no result may depend on the answer."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import PurePath
+from types import FrameType
+
+
+def _frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def frames_in(*modules: str) -> Iterator[FrameType]:
+    """The calls under way in any of these modules, the innermost first."""
+    if any(module in sys.modules for module in modules):
+        yield from (frame for frame in _frames() if frame.f_globals.get("__name__") in modules)
+
+
+def is_called_by(*modules: str) -> bool:
+    return next(frames_in(*modules), None) is not None
+
+
+def call_site() -> tuple[tuple[str, int], ...]:
+    """The file name and line of every call under way, which ranks that run one program have in common."""
+    return tuple((PurePath(frame.f_code.co_filename).name, frame.f_lineno) for frame in _frames())
