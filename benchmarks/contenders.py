@@ -44,10 +44,11 @@ def padded_lists(rows, job):
 
 
 def tokdata(job, texts, keeps_ids=True):
-    from tokdata import TokenizingDataset, reader
+    from tokdata import TokenizingDataset
+    from tokdata.loading import readers
 
     if not keeps_ids:  # As for a corpus whose ids pass the cap.
-        reader.MAX_BYTES = 0
+        readers.MAX_BYTES = 0
     dataset = TokenizingDataset(texts, job["config"], return_token_type_ids=True)
     return dataset, dataset.collate
 

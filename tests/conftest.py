@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 from hypothesis.internal.constants_ast import Constants
 
-from tests.shapes import config_text
+from tests.helpers.shapes import config_text
 from tokdata.source.files import limits
 
 # Every run draws the same examples. The parent is named because Hypothesis starts from another profile where it

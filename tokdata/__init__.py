@@ -1,19 +1,19 @@
 """Raw text and a tokenizer.json in, model-ready PyTorch batches out."""
 
-from tokdata.alignment import Alignment
-from tokdata.batch import Batch
-from tokdata.batching.sampler import TokenBatchSampler
 from tokdata.collator import Collator
 from tokdata.config.rules import Rules
+from tokdata.core.messages import TokdataWarning
 from tokdata.dataset import TokenizingDataset
 from tokdata.encoder import Encoder
 from tokdata.lightning_loader import LightningLoader
-from tokdata.notices import TokdataWarning
+from tokdata.pipeline.alignment import Alignment
+from tokdata.pipeline.batch import Batch
 from tokdata.report.report import Report
-from tokdata.streaming.stream import TokenizingStream
+from tokdata.sampler import TokenBatchSampler
+from tokdata.stream import TokenizingStream
 from tokdata.tasks.answers import AnswerSpans
 from tokdata.tasks.causal import CausalLM
-from tokdata.tasks.chat import Chat
+from tokdata.tasks.chat.task import Chat
 from tokdata.tasks.completion import Completion
 from tokdata.tasks.masked import MaskedLM
 from tokdata.tasks.seq2seq import Seq2Seq

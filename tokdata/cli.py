@@ -14,14 +14,14 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.text import Text
 
+from tokdata.core.messages import TokdataWarning, visible
 from tokdata.dataset import TokenizingDataset
 from tokdata.encoder import Encoder, pipeline_of
-from tokdata.mapping.corpus import encode_corpus
-from tokdata.notices import TokdataWarning, visible
 from tokdata.report.figures import config_figures
 from tokdata.report.report import Report
+from tokdata.report.view.columns import row_lines
 from tokdata.source.files.find import find_files
-from tokdata.view.columns import row_lines
+from tokdata.storing.corpus import encode_corpus
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -61,7 +61,7 @@ def show(
         console.print(Text(f"{name}: int64 {tuple(tensor.shape)}"))
     for row, source in enumerate(texts):
         console.print(Text(f"\nrow {row}: {source!r}", style="bold"))
-        for line in row_lines(encoder, {name: tensor[row] for name, tensor in batch.items()}, console.width):
+        for line in row_lines(encoder.token, {name: tensor[row] for name, tensor in batch.items()}, console.width):
             console.print(line, soft_wrap=True)
 
 

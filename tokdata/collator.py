@@ -6,21 +6,22 @@ from typing import Any, Unpack
 
 import torch
 
-from tokdata.batch import Batch, Item, gather_extras, without_fillers
 from tokdata.compat.loaders import rows_before_trainer
 from tokdata.config.rules import Rules
+from tokdata.core.planes import IDS, PLANES
 from tokdata.encoder import Encoder, TokenizerLike, configured, encoder_of
-from tokdata.items import StreamItem, in_bulk
-from tokdata.likeness import check_items, with_classes
-from tokdata.pipeline import Pipeline
-from tokdata.source.encoded import IDS, PLANES, is_encoded
+from tokdata.pipeline.batch import Batch, Item, gather_extras, without_fillers
+from tokdata.pipeline.encoded import Encoded
+from tokdata.pipeline.lazy_items import StreamItem, in_bulk
+from tokdata.pipeline.likeness import check_items, with_classes
+from tokdata.pipeline.pipeline import Pipeline
+from tokdata.pipeline.task import Task
+from tokdata.source.columns import Columns, holds_ids
 from tokdata.source.labels import LabelType
-from tokdata.source.select import Columns, holds_ids
 from tokdata.source.selection import Selection
+from tokdata.source.stored import is_encoded
 from tokdata.source.table import Table, open_table
 from tokdata.tasks.masked import MaskedLM
-from tokdata.tasks.task import Task
-from tokdata.unpadded import Unpadded
 
 
 class Collator:
@@ -60,8 +61,8 @@ class Collator:
 
     def __call__(self, rows: Sequence[Any]) -> Batch:
         pipeline = self._pipeline
-        if unpadded := in_bulk(rows, pipeline):
-            return unpadded.batch()
+        if encoded := in_bulk(rows, pipeline):
+            return encoded.batch()
         if isinstance(rows, str) or is_encoded(rows):
             raise TypeError("A collator takes a list of rows. Put a single row in a list.")
         rows = without_fillers(rows) if isinstance(rows, list) else rows
@@ -73,10 +74,10 @@ class Collator:
         return self._batch(pipeline.select(table, self._selection), pipeline) if len(rows) else self.encoder([])
 
     def _batch(self, columns: Columns, pipeline: Pipeline) -> Batch:
-        fields = columns.fields
-        if fields.labels is not None:
-            fields = fields._replace(labels=self._label_type(fields.labels))
-        return Unpadded(pipeline, fields, pipeline.encode(columns, columns.rows)).batch()
+        row_data = columns.row_data
+        if row_data.labels is not None:
+            row_data = row_data._replace(labels=self._label_type(row_data.labels))
+        return Encoded(pipeline, row_data, pipeline.encode(columns, columns.rows)).batch()
 
     def _pad(self, rows: Sequence[Any], table: Table, pipeline: Pipeline) -> Batch:
         columns = pipeline.select(table, self._label_selection(rows, table))

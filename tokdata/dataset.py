@@ -8,31 +8,31 @@ from typing import Any, SupportsIndex, Unpack
 
 import numpy as np
 
-from tokdata.alignment import Alignment, align
-from tokdata.batching.lengths import measure
-from tokdata.batching.ranks import is_distributed, tokens_decide_the_items
-from tokdata.batching.state import identity_of
 from tokdata.collator import DatasetCollator
 from tokdata.config.rules import Rules
-from tokdata.encoder import TokenizerLike, configured
-from tokdata.fingerprint import data_fingerprint
-from tokdata.indexed import Indexed
-from tokdata.likeness import with_classes
-from tokdata.packing.dataset import PackedDataset
-from tokdata.packing.packer import Overflow, Packer
-from tokdata.pipeline import Pipeline
-from tokdata.ragged import Array, lengths_of
-from tokdata.reader import reader_of
+from tokdata.core.ragged import Array, lengths_of
+from tokdata.encoder import Encoder, TokenizerLike, configured, encoder_of
+from tokdata.loading.indexed import Indexed
+from tokdata.loading.lengths import measure
+from tokdata.loading.packing.packer import Overflow, Packer
+from tokdata.loading.readers import reader_of
+from tokdata.packed_dataset import PackedDataset
+from tokdata.pipeline.alignment import Alignment, align
+from tokdata.pipeline.encoded import Encoded
+from tokdata.pipeline.likeness import with_classes
+from tokdata.pipeline.pipeline import Pipeline
+from tokdata.pipeline.task import Task, with_task
+from tokdata.planning.ranks import is_distributed, tokens_decide_the_items
+from tokdata.planning.state import identity_of
 from tokdata.report.figures import data_figures
 from tokdata.report.report import Report
+from tokdata.report.view.rules import rules_html
 from tokdata.source.files.find import find_files, names_files
 from tokdata.source.files.whole import FileTable
+from tokdata.source.fingerprint import data_fingerprint
 from tokdata.source.selection import Selection
 from tokdata.source.table import open_table
 from tokdata.tasks.masked import MaskedLM
-from tokdata.tasks.task import Task, with_task
-from tokdata.unpadded import Unpadded
-from tokdata.view.rules import rules_html
 
 
 class TokenizingDataset(Indexed):
@@ -84,6 +84,10 @@ class TokenizingDataset(Indexed):
         self.collate = DatasetCollator(pipeline, columns.selection)
 
     @property
+    def encoder(self) -> Encoder:
+        return encoder_of(self._pipeline)
+
+    @property
     def classes(self) -> list[Any] | None:
         """The class names in the order of their ids, if the labels have any."""
         return copy.copy(self._columns.classes)
@@ -98,8 +102,8 @@ class TokenizingDataset(Indexed):
     def __len__(self) -> int:
         return len(self._reader.rows)
 
-    def _unpadded(self, items: Array) -> Unpadded:
-        return Unpadded(self._pipeline, self._columns.fields, self._reader.read(items))
+    def _encoded(self, items: Array) -> Encoded:
+        return Encoded(self._pipeline, self._columns.row_data, self._reader.read(items))
 
     @cached_property
     def lengths(self) -> Array:
@@ -108,7 +112,7 @@ class TokenizingDataset(Indexed):
 
     @property
     def widths(self) -> Array:
-        ready, padding = self._columns.ready, self._pipeline.settings.padding
+        ready, padding = self._columns.stored, self._pipeline.settings.padding
         lengths = lengths_of(ready["input_ids"].bounds)[self.rows].astype(np.int32) if ready else self.lengths
         return padding.widths(lengths)
 
@@ -117,7 +121,7 @@ class TokenizingDataset(Indexed):
         return identity_of(self._pipeline, data_fingerprint(self._columns, self.rows))
 
     def check_same_on_every_rank(self) -> None:
-        if not self._pipeline.repeats and not self._columns.ready and tokens_decide_the_items(self._pipeline):
+        if not self._pipeline.is_deterministic and not self._columns.stored and tokens_decide_the_items(self._pipeline):
             raise ValueError(
                 "Under BPE dropout each rank would make other windows of these rows, or skip other rows, so the ranks "
                 "cannot share them out. Turn the dropout off, or leave out return_overflowing_tokens and "
@@ -146,7 +150,7 @@ class TokenizingDataset(Indexed):
         >>> {name: values.tolist() for name, values in packed[0].items()}
         {'input_ids': [5, 1, 6, 1], 'position_ids': [0, 1, 0, 1], 'labels': [-100, 1, -100, 1]}
         """
-        pipeline, ready = self._pipeline, self._columns.ready
+        pipeline, ready = self._pipeline, self._columns.stored
         packer = Packer(pipeline, length, overflow, return_flash_attn_kwargs, allow_cross_document_attention)
         packer.check_columns(self._columns, pipeline)
         return PackedDataset(self, self.lengths, packer, are_plain=packer.is_plain and "labels" not in (ready or ()))

@@ -8,20 +8,20 @@ from typing import Any, Unpack, overload
 import numpy as np
 import torch
 
-from tokdata.batch import SOURCE_ROW, Batch
 from tokdata.config.locate import Config
 from tokdata.config.rules import Rules
-from tokdata.layout.pad import IGNORED
-from tokdata.mapping.mapper import Mapper
-from tokdata.notices import excerpt, is_for_a_worker
-from tokdata.pipeline import Pipeline
-from tokdata.ragged import Array
+from tokdata.core.messages import excerpt, is_for_a_worker
+from tokdata.core.planes import IGNORED, SOURCE_ROW
+from tokdata.core.ragged import Array
+from tokdata.pipeline.batch import Batch
+from tokdata.pipeline.pipeline import Pipeline
+from tokdata.pipeline.task import Task, with_task
+from tokdata.report.view.rules import rules_html
 from tokdata.source.selection import Selection
 from tokdata.source.table import Table, as_column, python_values, table_of_rows, table_of_texts
+from tokdata.storing.mapper import Mapper
 from tokdata.tasks.prompts import Prompts
-from tokdata.tasks.task import Task, with_task
 from tokdata.tokenize.engine import Engine
-from tokdata.view.rules import rules_html
 
 _NO_OPTIONS = Selection()
 TokenizerLike = str | os.PathLike[str] | object
@@ -151,8 +151,10 @@ def _rebuild(config: Config, engine: Engine, rules: Rules) -> Encoder:
 
 def _batch(pipeline: Pipeline, table: Table) -> Batch:
     columns = pipeline.select(table, _NO_OPTIONS)
-    examples = pipeline.encode(columns, columns.rows)
-    return Batch(pipeline.pad(examples, examples.rows), {SOURCE_ROW: torch.from_numpy(examples.rows)}, pipeline.origin)
+    sequences = pipeline.encode(columns, columns.rows)
+    return Batch(
+        pipeline.pad(sequences, sequences.rows), {SOURCE_ROW: torch.from_numpy(sequences.rows)}, pipeline.origin
+    )
 
 
 def _plain(values: Any) -> Any:

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch.distributed as dist
 
-from tokdata.batch import Batch
-from tokdata.batching.ranks import is_distributed
-from tokdata.batching.sampler import TokenBatchSampler
 from tokdata.compat.lightning import epochs_trained
-from tokdata.streaming.stream import TokenizingStream
+from tokdata.pipeline.batch import Batch
+from tokdata.planning.ranks import is_distributed
+from tokdata.sampler import TokenBatchSampler
+from tokdata.stream import TokenizingStream
 
 _STATES = "states_by_rank"
 

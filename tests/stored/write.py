@@ -81,7 +81,7 @@ def write_encode_job(folder):
         tempfile.TemporaryDirectory() as scratch,
         chdir(scratch),
         mock.patch("tokdata.source.files.limits.CHUNK_BYTES", 700),
-        mock.patch("tokdata.mapping.runs.SHARD_BYTES", 700),
+        mock.patch("tokdata.storing.runs.SHARD_BYTES", 700),
         mock.patch("hashlib.sha256", wraps=hashlib.sha256) as sha256,
     ):
         encoding.write_inputs()

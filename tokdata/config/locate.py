@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tokdata.config import library
 from tokdata.config.library import Library, LibraryError, Spec
 from tokdata.config.model import CHAT_FILE, MODEL_FILES, Model, describe_model
-from tokdata.notices import excerpt, listing, suggestion
+from tokdata.core.messages import excerpt, listing, suggestion
 
 BUNDLED = {path.stem: path for path in sorted(Path(__file__).with_name("bundled").glob("*.json"))}
 _CONFIG_FILE = "tokenizer.json"

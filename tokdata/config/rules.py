@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any, Literal, TypedDict, cast, get_args, get_origin, get_type_hints
 
-from tokdata.notices import excerpt, suggestion
+from tokdata.core.messages import excerpt, suggestion
 
 Side = Literal["left", "right"]
 

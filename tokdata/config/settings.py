@@ -7,7 +7,7 @@ import numpy as np
 from tokdata.config.locate import Config
 from tokdata.config.rules import Rules
 from tokdata.config.special import check_named_tokens, pad_id
-from tokdata.ragged import Array
+from tokdata.core.ragged import Array
 
 MAX_ROW_BYTES = 32 << 20
 MAX_WIDTH = 1 << 24

@@ -7,12 +7,11 @@ import torch
 
 from tokdata.config.settings import Settings
 from tokdata.config.template import FIRST, SECOND, Template
-from tokdata.jit import kernel
+from tokdata.core.jit import kernel
+from tokdata.core.planes import IGNORED, MARKS, OFFSETS
+from tokdata.core.ragged import Array, Segments, Templated, Tokens, lengths_of, offsets_as_int64, offsets_as_pairs
 from tokdata.layout.write import POSITIONS, VALUES, Writer, joined
-from tokdata.ragged import MARKS, OFFSETS, Array, Examples, Ready, Tokens, lengths_of, packed, unpacked  # fmt: skip
 
-IGNORED = -100
-"""The label that PyTorch's losses skip."""
 _IMPLIED = {"attention_mask", "position_ids"}
 
 
@@ -51,7 +50,7 @@ class _Planes:
     def padded(self, first: Tokens, second: Tokens | None = None) -> tuple[dict[str, torch.Tensor], int]:
         out, longest = (self._made or self._make()).padded(first, second)
         if self._are_offsets:
-            out = unpacked(out).astype(np.int64)
+            out = offsets_as_pairs(out).astype(np.int64)
         return {name: torch.from_numpy(out[plane]) for plane, name in enumerate(self._names)}, longest
 
     def lengths(self, first: Tokens, second: Tokens | None) -> Array:
@@ -81,9 +80,9 @@ class Padder:
         self._labels = _Planes(settings, ids, {"labels": [VALUES if id < 0 else IGNORED for id in ids]})
         self._offsets = settings.offsets and _Planes(settings, ids, {OFFSETS: [VALUES * (id < 0) for id in ids]})
 
-    def __call__(self, examples: Examples) -> tuple[dict[str, torch.Tensor], int]:
+    def __call__(self, sequences: Segments) -> tuple[dict[str, torch.Tensor], int]:
         """The tensors, and the longest row's length."""
-        first, second, _ = examples
+        first, second, _ = sequences
         tensors, longest = self._all.padded(first, second)
         if self._offsets:
             tensors |= self._offsets.padded(_places(first), second and _places(second))[0]
@@ -91,18 +90,18 @@ class Padder:
             tensors |= self._labels.padded(_labels(first), second and _labels(second))[0]
         return tensors, longest
 
-    def lengths(self, examples: Examples) -> Array:
+    def lengths(self, sequences: Segments) -> Array:
         """As the rows will be written, which holds also for a template that repeats a text."""
-        return self._all.lengths(examples.first, examples.second)
+        return self._all.lengths(sequences.first, sequences.second)
 
-    def ready(self, examples: Examples) -> Ready:
-        first, second, rows = examples
+    def ready(self, sequences: Segments) -> Templated:
+        first, second, rows = sequences
         planes = self._stored.flat(first, second)
         if self._offsets:
             planes |= self._offsets.flat(_places(first), second and _places(second))
         if first.labels is not None:
             planes |= self._labels.flat(_labels(first), second and _labels(second))
-        return Ready(planes, rows)
+        return Templated(planes, rows)
 
 
 def _labels(tokens: Tokens) -> Tokens:
@@ -113,7 +112,7 @@ def _labels(tokens: Tokens) -> Tokens:
 def _places(tokens: Tokens) -> Tokens:
     """The kept tokens' offsets, in place of their ids."""
     assert tokens.offsets is not None
-    both = packed(tokens.offsets).reshape(-1, 2)
+    both = offsets_as_int64(tokens.offsets).reshape(-1, 2)
     places = joined([FIRST], Tokens(both[:, 0], tokens.bounds), dtype=np.int64)
     _put_firsts(both[:, 1], tokens.bounds, places.ids, places.bounds)
     return places
@@ -126,7 +125,7 @@ def _put_firsts(values: Array, bounds: Array, out: Array, out_bounds: Array) -> 
             out[out_bounds[row, 0]] = values[bounds[row, 0]]
 
 
-class ReadyPadder:
+class TemplatedPadder:
     """Pads rows that have their template, and adds the planes that they imply."""
 
     def __init__(self, settings: Settings, label_settings: Settings | None = None) -> None:
@@ -138,7 +137,7 @@ class ReadyPadder:
         implied = {"attention_mask": [1]} | ({"position_ids": [POSITIONS]} if settings.position_ids else {})
         self._implied = _Planes(settings, [FIRST], implied)
 
-    def __call__(self, ready: Ready) -> tuple[dict[str, torch.Tensor], int]:
+    def __call__(self, ready: Templated) -> tuple[dict[str, torch.Tensor], int]:
         tensors, longest = self._implied.padded(ready.planes["input_ids"])
         for name, plane in ready.planes.items():
             if name in MARKS:
@@ -150,18 +149,20 @@ class ReadyPadder:
             tensors["position_ids"] = torch.where(mask > 0, mask.cumsum(1) - 1 + self._settings.first_position, pad)
         return {name: tensors[name] for name in self._order if name in tensors}, longest
 
-    def _moved(self, ready: Ready, name: str, width: int) -> Array:
+    def _moved(self, ready: Templated, name: str, width: int) -> Array:
         """Positions in their rows, once those are padded."""
         positions, bounds, *_ = ready.planes[name]
         pads = np.maximum(width - lengths_of(ready.planes["input_ids"].bounds), 0)
         moved: Array = positions[bounds[:, 0]].astype(np.int64) + pads * self._settings.padding.on_left
         return moved
 
-    def compact(self, ready: Ready) -> Ready:
+    def compact(self, ready: Templated) -> Templated:
         """A copy that holds only these rows, back to back."""
-        return Ready({name: self._copiers[name].flat(plane)[name] for name, plane in ready.planes.items()}, ready.rows)
+        return Templated(
+            {name: self._copiers[name].flat(plane)[name] for name, plane in ready.planes.items()}, ready.rows
+        )
 
-    def flat(self, ready: Ready) -> dict[str, Tokens]:
+    def flat(self, ready: Templated) -> dict[str, Tokens]:
         """Every plane of compact rows, padded only if the width is fixed."""
         planes = self._implied.flat(ready.planes["input_ids"], width=self._fixed_widths["input_ids"])
         for name, plane in ready.planes.items():

@@ -4,9 +4,9 @@ import numpy as np
 
 from tokdata.config.settings import Truncation
 from tokdata.config.template import SECOND, Template
-from tokdata.jit import kernel
-from tokdata.notices import number
-from tokdata.ragged import Array, Examples, Tokens, lengths_of
+from tokdata.core.jit import kernel
+from tokdata.core.messages import number
+from tokdata.core.ragged import Array, Segments, Tokens, lengths_of
 
 _STRATEGIES = {"longest_first": 0, "error": 0, "only_first": 1, "only_second": 2}
 NO_ROWS = np.empty((0, 2), np.int64)
@@ -60,7 +60,7 @@ class Truncator:
                 f"keeps at max_length={truncation.max_length}. Lower stride or raise max_length."
             )
 
-    def __call__(self, whole: Examples) -> tuple[Examples, int]:
+    def __call__(self, whole: Segments) -> tuple[Segments, int]:
         """The rows as they are kept, and the position of the first that lost tokens (-1 for none)."""
         first, second, rows = whole
         rule = self.rule
@@ -78,22 +78,22 @@ class Truncator:
             )
         if first_cut < 0:
             return whole, -1
-        cut = Examples(first.within(kept[0]), second and second.within(kept[1]), rows)
+        cut = Segments(first.within(kept[0]), second and second.within(kept[1]), rows)
         return (self._windows(whole, cut), -1) if rule.windows else (cut, first_cut)
 
-    def count_cut(self, whole: Examples) -> int:
+    def count_cut(self, whole: Segments) -> int:
         """How many rows lose tokens."""
         lengths = sum(lengths_of(tokens.bounds) for tokens in whole[:2] if tokens)
         return 0 if self.rule.windows else int(np.count_nonzero(lengths > self.budget))
 
-    def needs_full_lengths(self, examples: Examples) -> bool:
+    def needs_full_lengths(self, sequences: Segments) -> bool:
         """Whether an odd token is left over for the longer of two texts that both pass the budget."""
-        first, second, _ = examples
+        first, second, _ = sequences
         if second is None or self.budget % 2 == 0 or self.rule.strategy != "longest_first":
             return False
         return bool((np.minimum(lengths_of(first.bounds), lengths_of(second.bounds)) > self.budget).any())
 
-    def _windows(self, whole: Examples, cut: Examples) -> Examples:
+    def _windows(self, whole: Segments, cut: Segments) -> Segments:
         texts = [(full, kept) for full, kept in zip(whole[:2], cut[:2], strict=True) if full and kept]
         counts = [self._window_count(full, kept, whole.rows) for full, kept in texts]
         outer, inner = (counts[::-1] if self._second_leads else [*counts, np.ones_like(counts[0])])[:2]
@@ -107,7 +107,7 @@ class Truncator:
         numbers = np.divmod(cell, width)[:: -1 if self._second_leads else 1]
 
         windows = [self._slide(*text, source, number) for text, number in zip(texts, numbers, strict=False)]
-        return Examples(windows[0], windows[1] if whole.second else None, whole.rows[source])
+        return Segments(windows[0], windows[1] if whole.second else None, whole.rows[source])
 
     def _step(self, size: Array) -> Array:
         step: Array = size - (np.minimum(self.rule.stride, size // 2) if self.rule.stride_yields else self.rule.stride)

@@ -8,9 +8,9 @@ from numpy.typing import DTypeLike
 
 from tokdata.config.settings import Padding
 from tokdata.config.template import SECOND
-from tokdata.jit import copy, inlined, kernel, prefetch, unsigned
+from tokdata.core.jit import copy, inlined, kernel, prefetch, unsigned
+from tokdata.core.ragged import Array, Tokens
 from tokdata.layout.truncate import NO_ROWS
-from tokdata.ragged import Array, Tokens
 
 VALUES, POSITIONS = -1, -2
 """What a slot can write besides a constant: its text's own values, or each token's position."""

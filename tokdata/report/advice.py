@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tokdata.pipeline import Pipeline
-from tokdata.source.select import Columns
-from tokdata.tasks.chat import Chat
-from tokdata.tasks.task import DecoderPipeline
+from tokdata.pipeline.pipeline import Pipeline
+from tokdata.pipeline.task import DecoderPipeline
+from tokdata.source.columns import Columns
+from tokdata.tasks.chat.task import Chat
 
 _WASTEFUL = 0.2
 Advice = Iterator[tuple[str, str]]
 
 
 def advice_on(figures: dict[str, Any], pipeline: Pipeline, columns: Columns) -> Advice:
-    if not columns.ready:  # Rules for text do nothing to stored ids.
+    if not columns.stored:  # Rules for text do nothing to stored ids.
         yield from _on_length(figures, pipeline, columns)
         yield from _on_text(figures, pipeline)
     yield from _on_padding(figures, pipeline)

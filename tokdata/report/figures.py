@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from tokdata.batching.order import numbered
-from tokdata.batching.plan import Options, plan
 from tokdata.config.settings import MAX_WIDTH
-from tokdata.notices import TokdataWarning
-from tokdata.packing.plan import plan_packs
-from tokdata.pipeline import Pipeline
-from tokdata.ragged import Array
+from tokdata.core.messages import TokdataWarning
+from tokdata.core.ragged import Array
+from tokdata.pipeline.pipeline import Pipeline
+from tokdata.planning.batches import Options, plan
+from tokdata.planning.order import numbered
+from tokdata.planning.packs import plan_packs
 from tokdata.report.advice import advice_on
 from tokdata.report.losses import fates_of
 from tokdata.report.survey import DOUBLED, EMPTY, SPECIAL, UNKNOWN, VANISHED, Survey
+from tokdata.report.view.rules import rules_of
 from tokdata.report.vocabulary import unreachable_tokens
-from tokdata.source.select import Columns
+from tokdata.source.columns import Columns
 from tokdata.tasks.causal import CausalLM
-from tokdata.view.rules import rules_of
 
 Figures = dict[str, Any]
 _BINS, _LISTED, _SHORTEST_PACK = 12, 20, 1024
@@ -95,7 +95,7 @@ def data_figures(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", TokdataWarning)
         survey = Survey(pipeline, columns, rows)
-    whole, truncation = survey.lengths, None if columns.ready else pipeline.settings.truncation
+    whole, truncation = survey.lengths, None if columns.stored else pipeline.settings.truncation
     limit = truncation.max_length if truncation else None
     kept = np.minimum(whole, limit) if limit else whole
     cut = whole - kept if window_lengths is None else np.zeros_like(whole)

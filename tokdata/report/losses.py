@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tokdata.jit import char_at, kernel
-from tokdata.ragged import Array, Texts
+from tokdata.core.jit import char_at, kernel
+from tokdata.core.ragged import Array, Texts
 from tokdata.tokenize.engine import Engine
 from tokdata.tokenize.whole_rows import RowError
 

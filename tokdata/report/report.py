@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tokdata.view.report import report_html, report_text
+from tokdata.report.view.report import report_html, report_text
 
 
 class Report:

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from tokdata.admit import check_ids_unchanged
-from tokdata.batching.lengths import lengths_in, real_spans, with_progress
-from tokdata.jit import kernel
-from tokdata.layout.pad import IGNORED
-from tokdata.pipeline import Pipeline
-from tokdata.ragged import Array, Examples, Ready, Texts, Tokens, lengths_of, positions_in
+from tokdata.core.jit import kernel
+from tokdata.core.planes import IGNORED
+from tokdata.core.ragged import Array, Segments, Templated, Texts, Tokens, lengths_of, positions_in
+from tokdata.loading.lengths import lengths_in, real_spans, with_progress
+from tokdata.pipeline.checks import check_ids_unchanged
+from tokdata.pipeline.pipeline import Pipeline
+from tokdata.pipeline.task import opening, with_task
 from tokdata.report.losses import LostCharacters, LostWords
-from tokdata.source.select import Columns
-from tokdata.tasks.task import opening, with_task
+from tokdata.source.columns import Columns
 
 _BYTES_AT_ONCE, _EXAMPLES = 8 << 20, 3
 _SEARCHED, _SHOWN = 10_000, 54
@@ -65,19 +65,19 @@ class Survey:
         self._excerpts: dict[int, dict[int, str]] = {flag: {} for flag in (UNKNOWN, SPECIAL, DOUBLED, VANISHED, EMPTY)}
 
         self._template = pipeline.template(pair=pipeline.is_pair(columns))
-        if pipeline.task is not None or columns.ready:
+        if pipeline.task is not None or columns.stored:
             self._uncut, self._cut = _lenient(pipeline, cuts=False), _lenient(pipeline, cuts=True)
         stretches = np.split(np.arange(len(rows)), columns.stretch_edges(rows, _BYTES_AT_ONCE))
         for places in with_progress(stretches, "Reading"):
             self._read(places)
-        if len(rows) and not columns.ready:
+        if len(rows) and not columns.stored:
             np.add.at(self.uses, np.array([slot.id for slot in self._template.slots if slot.id >= 0], int), len(rows))
 
     def _read(self, places: Array) -> None:
         pipeline, columns, rows = self._pipeline, self._columns, self.rows[places]
-        if columns.ready:
+        if columns.stored:
             stored = pipeline.encode(columns, rows)
-            assert isinstance(stored, Ready)
+            assert isinstance(stored, Templated)
             check_ids_unchanged(stored, pipeline.config.library)
             ready = pipeline.ready(stored)
             ids = ready.planes["input_ids"]
@@ -87,10 +87,10 @@ class Survey:
             self.lengths[places] = self._template.special_count
             for side, texts in enumerate(pipeline.texts(columns, rows)):
                 self._note(pipeline.tokens_of(texts, rows), texts, places, openers[0] if openers and not side else -1)
-        if pipeline.task is not None or columns.ready:
+        if pipeline.task is not None or columns.stored:
             whole = self._uncut.encode(columns, rows)
             self.lengths[places] = lengths_in(self._uncut, whole)
-            if isinstance(whole, Ready) and pipeline.has_free_labels and not columns.ready:
+            if isinstance(whole, Templated) and pipeline.has_free_labels and not columns.stored:
                 self.target_lengths[places] = lengths_of(whole.planes["labels"].bounds)
             is_cut = pipeline.settings.truncation or pipeline.has_free_labels
             self._count_labels(self._cut.encode(columns, rows) if is_cut else whole)
@@ -125,7 +125,7 @@ class Survey:
         start = max(min(place - _SHOWN // 3, len(text) - _SHOWN), 0)
         return "…" * bool(start) + text[start : start + _SHOWN] + "…" * (start + _SHOWN < len(text))
 
-    def _count_labels(self, examples: Examples | Ready) -> None:
+    def _count_labels(self, examples: Segments | Templated) -> None:
         ready = self._cut.ready(examples)
         if labels := ready.planes.get("labels"):
             count = int(np.count_nonzero(labels.ids[positions_in(labels.bounds)] != IGNORED))

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokdata.layout.pad import IGNORED
-from tokdata.ragged import IMPLIED_VALUES, Array
-from tokdata.source.encoded import IDS, has_token_labels
+from tokdata.core.planes import IDS, IGNORED, IMPLIED_VALUES
+from tokdata.core.ragged import Array
 from tokdata.source.lists import missing_in
+from tokdata.source.stored import has_token_labels
 from tokdata.source.table import Column, Overlay, Table, is_list_type, python_values
 
 _MASK, _LABELS = "attention_mask", "labels"

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from tokdata.ragged import Array
+from tokdata.core.ragged import Array
 
 
 def _edges(chunk: pa.Array) -> Array:

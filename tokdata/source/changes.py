@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokdata.ragged import Array
+from tokdata.core.ragged import Array
 
 _CHECKED_TOGETHER = 2
 """With no more stretches than this, checking them all is quicker than finding those that a batch reads."""

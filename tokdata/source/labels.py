@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokdata.layout.pad import IGNORED
-from tokdata.notices import excerpt, listing, number
-from tokdata.ragged import Array
+from tokdata.core.messages import excerpt, listing, number
+from tokdata.core.planes import IGNORED
+from tokdata.core.ragged import Array
 from tokdata.source.table import (
     Column,
     Table,

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tokdata.notices import excerpt, number
+from tokdata.core.messages import excerpt, number
+from tokdata.source.columns import Columns
 from tokdata.source.files import limits
 from tokdata.source.files.file import Chunk, File
 from tokdata.source.files.json_shape import count_keys
-from tokdata.source.select import Columns
 from tokdata.source.selection import Selection
 from tokdata.source.table import Column, MissingColumnError, Overlay, Table, is_list_type, matching
 
@@ -84,7 +84,7 @@ class PartSelector:
                 break
             except MissingColumnError as error:
                 self._kinds[error.name] = self._kind_elsewhere(error, search)
-        self.selection, self._has_labels = columns.selection, columns.fields.labels is not None
+        self.selection, self._has_labels = columns.selection, columns.row_data.labels is not None
         for wanted in self.selection.wanted():
             if wanted is not None and len(own := table.matches(wanted)) == 1:
                 self._kinds[own[0]] = _Kind.of(table, own[0])
@@ -92,7 +92,7 @@ class PartSelector:
 
     def later(self, table: Table, count: int) -> Columns:
         columns = self._select(self._with_gaps(table, count), self.selection)
-        if columns.fields.labels is not None and not self._has_labels:
+        if columns.row_data.labels is not None and not self._has_labels:
             name = columns.selection.labels
             raise ValueError(
                 f"The rows from row {number(0)} on have the column {excerpt(name)}, and the first rows have no labels. "
@@ -102,12 +102,12 @@ class PartSelector:
 
     def _with_label_width(self, columns: Columns) -> Columns:
         """A part in which no row has its list of labels cannot tell how wide the matrix is."""
-        labels = columns.fields.labels
+        labels = columns.row_data.labels
         if labels is None or labels.shape[1:] != (0,):
             return columns
         names = matching(list(self._kinds), columns.selection.labels)
         gaps = np.full((len(labels), self._kinds[names[0]].width if names else 0), np.nan, np.float32)
-        return replace(columns, fields=columns.fields._replace(labels=gaps))
+        return replace(columns, row_data=columns.row_data._replace(labels=gaps))
 
     def _with_gaps(self, table: Table, count: int) -> Table:
         absent = {name: kind for name, kind in self._kinds.items() if not table.matches(name)}

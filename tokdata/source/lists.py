@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from tokdata.notices import excerpt, number
-from tokdata.ragged import Array, bounds_of
+from tokdata.core.messages import excerpt, number
+from tokdata.core.ragged import Array, bounds_of
 from tokdata.source.table import TEXT, Column, Table, is_list_type, is_missing, python_values
 
 

@@ -4,10 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tokdata.batch import FILLER, SOURCE_FILE, SOURCE_ROW
-from tokdata.notices import excerpt
-from tokdata.ragged import MARKS
-from tokdata.source.encoded import PLANES
+from tokdata.core.messages import excerpt
+from tokdata.core.planes import FILLER, MARKS, PLANES, SOURCE_FILE, SOURCE_ROW
 
 USUAL_LABELS = ("labels", "label")
 

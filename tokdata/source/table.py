@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokdata.notices import excerpt, listing, number, suggestion
-from tokdata.ragged import Array
+from tokdata.core.messages import excerpt, listing, number, suggestion
+from tokdata.core.ragged import Array
 from tokdata.source.changes import MappedFiles, Stamp
 
 Column = Any

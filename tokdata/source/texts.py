@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokdata.notices import excerpt, number
-from tokdata.ragged import Array, Texts
+from tokdata.core.messages import excerpt, number
+from tokdata.core.ragged import Array, Texts
 from tokdata.source.buffers import flatten
 from tokdata.source.table import Column, Table, decoded, is_missing, is_string_type
 

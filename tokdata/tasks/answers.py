@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from tokdata.config.rules import Rules
-from tokdata.layout.pad import IGNORED
-from tokdata.notices import excerpt, number
-from tokdata.pipeline import Pipeline
-from tokdata.ragged import MARKS, Array, Examples, Ready, Tokens, lengths_of
+from tokdata.core.messages import excerpt, number
+from tokdata.core.planes import IGNORED, MARKS
+from tokdata.core.ragged import Array, Segments, Templated, Tokens, lengths_of
+from tokdata.pipeline.pipeline import Pipeline
+from tokdata.pipeline.task import Task, TaskPipeline
+from tokdata.source.columns import Columns, Inputs, common_size, label_gaps, usable_rows
 from tokdata.source.lists import missing_in
-from tokdata.source.select import Columns, Inputs, common_size, label_gaps, usable_rows
 from tokdata.source.selection import Selection
 from tokdata.source.table import Table, is_missing, python_values
-from tokdata.tasks.spans import token_spans
-from tokdata.tasks.task import Task, TaskPipeline
+from tokdata.tokenize.spans import token_spans
 
 _START, _END = 1, 2
 _NO_ANSWER = (-1, -1)
@@ -111,7 +111,7 @@ class _AnswersPipeline(TaskPipeline):
     def keep(self, *, pair: bool) -> None:
         """An answer may lie anywhere."""
 
-    def fit(self, columns: Columns, whole: Examples) -> Examples | Ready:
+    def fit(self, columns: Columns, whole: Segments) -> Segments | Templated:
         if columns.target is None:
             return self.truncate(columns, whole)
         questions, contexts, rows = whole
@@ -126,12 +126,12 @@ class _AnswersPipeline(TaskPipeline):
         flags[spans[:, 0]] = _START
         flags[spans[:, 1] - 1] |= _END
         unflagged = np.zeros(len(questions.ids), np.int32)
-        flagged = Examples(questions._replace(labels=unflagged), contexts._replace(labels=flags), rows)
+        flagged = Segments(questions._replace(labels=unflagged), contexts._replace(labels=flags), rows)
         planes, rows = self.ready(self.truncate(columns, flagged))
         return _with_marks(planes, rows)
 
 
-def _with_marks(planes: dict[str, Tokens], rows: Array) -> Ready:
+def _with_marks(planes: dict[str, Tokens], rows: Array) -> Templated:
     flags, bounds, *_ = planes.pop("labels")
     marks = np.full((2, len(rows)), -1, np.int32)
     for mark, flag in zip(marks, (_START, _END), strict=True):
@@ -139,4 +139,4 @@ def _with_marks(planes: dict[str, Tokens], rows: Array) -> Ready:
         windows = bounds[:, 1].searchsorted(places, "right")
         mark[windows] = places - bounds[windows, 0]
     marks[:, marks.min(axis=0) < 0] = 0
-    return Ready(planes | {name: Tokens.one_each(mark) for name, mark in zip(MARKS, marks, strict=True)}, rows)
+    return Templated(planes | {name: Tokens.one_each(mark) for name, mark in zip(MARKS, marks, strict=True)}, rows)

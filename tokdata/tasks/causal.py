@@ -6,13 +6,13 @@ import numpy as np
 
 from tokdata.config.special import end_id
 from tokdata.config.template import FIRST
-from tokdata.jit import kernel
-from tokdata.layout.pad import IGNORED
+from tokdata.core.jit import kernel
+from tokdata.core.planes import IGNORED
+from tokdata.core.ragged import Array, Segments, Templated, Tokens
 from tokdata.layout.write import joined
-from tokdata.pipeline import Pipeline
-from tokdata.ragged import Array, Examples, Ready, Tokens
-from tokdata.source.select import Columns
-from tokdata.tasks.task import DecoderPipeline, Task, TaskPipeline, closing
+from tokdata.pipeline.pipeline import Pipeline
+from tokdata.pipeline.task import DecoderPipeline, Task, TaskPipeline, closing
+from tokdata.source.columns import Columns
 
 
 @dataclass(frozen=True)
@@ -51,16 +51,16 @@ class _CausalPipeline(DecoderPipeline):
         self._end = end_id(self.config, self.rules)
         self._adds_end = self._end not in closing(self.template(pair=False))
 
-    def fit(self, columns: Columns, whole: Examples) -> Ready:
+    def fit(self, columns: Columns, whole: Segments) -> Templated:
         tokens = without_end(whole.first, self._end)
         if self._adds_end:  # Before truncation, so that a document that is cut does not seem to end.
             tokens = joined([FIRST, self._end], tokens)._replace(vanished=tokens.vanished)
         return self._labelled(self.ready(self.truncate(columns, whole._replace(first=tokens))))
 
-    def _from_ready(self, ready: Ready) -> Ready:
+    def _from_ready(self, ready: Templated) -> Templated:
         return ready if "labels" in ready.planes else self._labelled(self.ready(ready))
 
-    def _labelled(self, ready: Ready) -> Ready:
+    def _labelled(self, ready: Templated) -> Templated:
         labels = ready.planes["input_ids"]
         if mask := ready.planes.get("attention_mask"):  # These rows were padded before.
             labels = labels._replace(ids=np.where(mask.ids, labels.ids, IGNORED))

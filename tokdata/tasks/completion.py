@@ -7,14 +7,14 @@ import numpy as np
 from tokdata.config.rules import Rules
 from tokdata.config.special import end_id
 from tokdata.config.template import FIRST, SECOND, Template
-from tokdata.layout.pad import IGNORED
+from tokdata.core.planes import IGNORED
+from tokdata.core.ragged import Array, Segments, Templated, Texts, Tokens, lengths_of
 from tokdata.layout.write import joined
-from tokdata.pipeline import Pipeline
-from tokdata.ragged import Array, Examples, Ready, Texts, Tokens, lengths_of
-from tokdata.source.select import Columns
+from tokdata.pipeline.pipeline import Pipeline
+from tokdata.pipeline.scored import scored_only
+from tokdata.pipeline.task import DecoderPipeline, Task, TaskPipeline, TextToTextPipeline, opening
+from tokdata.source.columns import Columns
 from tokdata.tasks.causal import without_end
-from tokdata.tasks.scored import scored_only
-from tokdata.tasks.task import DecoderPipeline, Task, TaskPipeline, TextToTextPipeline, opening
 
 
 @dataclass(frozen=True)
@@ -48,17 +48,17 @@ class _CompletionPipeline(TextToTextPipeline, DecoderPipeline):
     def template(self, *, pair: bool) -> Template:
         return opening(super().template(pair=False))
 
-    def _encode_text(self, columns: Columns, rows: Array) -> Ready:
+    def _encode_text(self, columns: Columns, rows: Array) -> Templated:
         assert columns.second is not None
         prompts = columns.first.take(rows)
         if self._separator:
             data, bounds, *_ = joined([FIRST, *self._separator], Tokens(*prompts), dtype=np.uint8)
             prompts = Texts(np.frombuffer(data.data.toreadonly(), np.uint8), bounds)
         answers = self.tokens_of(columns.second.take(rows), rows)
-        whole = Examples(self.tokens_of(prompts, rows, self.keep(pair=False)), answers, rows)
+        whole = Segments(self.tokens_of(prompts, rows, self.keep(pair=False)), answers, rows)
         return self._joined(columns, whole)
 
-    def _joined(self, columns: Columns, whole: Examples) -> Ready:
+    def _joined(self, columns: Columns, whole: Segments) -> Templated:
         assert whole.second is not None
         self.loss.check(columns, whole)
         prompts, answers = whole.first, joined([FIRST, self._end], without_end(whole.second, self._end))
@@ -68,8 +68,8 @@ class _CompletionPipeline(TextToTextPipeline, DecoderPipeline):
         prompts = joined([FIRST], prompts)
         tokens = joined([FIRST, SECOND], prompts, answers)
         labels = joined([FIRST, SECOND], prompts._replace(ids=np.full_like(prompts.ids, IGNORED)), answers)
-        examples = Examples(tokens._replace(labels=labels.ids), None, whole.rows)
-        return scored_only(self.ready(self.truncate(columns, examples)), whole.rows, self.settings.on_missing)
+        sequences = Segments(tokens._replace(labels=labels.ids), None, whole.rows)
+        return scored_only(self.ready(self.truncate(columns, sequences)), whole.rows, self.settings.on_missing)
 
     def _cut(self, columns: Columns, rows: Array, prompts: Tokens, answers: Tokens) -> tuple[Tokens, Tokens]:
         truncate = self.layout(pair=False).truncate

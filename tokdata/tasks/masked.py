@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
-from tokdata.admit import check_ids_unchanged
+from tokdata.compat.shared_memory import MOST_WORKERS, SharedNumbers
 from tokdata.config.library import Library, once_for_each
 from tokdata.config.special import mask_id
 from tokdata.config.template import read_template
-from tokdata.jit import kernel, scrambled, signed, unsigned
-from tokdata.layout.pad import IGNORED
-from tokdata.pipeline import Pipeline
-from tokdata.ragged import Array, Examples, Ready
-from tokdata.shared import MOST_WORKERS, SharedNumbers
-from tokdata.tasks.task import Task, TaskPipeline
+from tokdata.core.jit import kernel, scrambled, signed, unsigned
+from tokdata.core.planes import IGNORED
+from tokdata.core.ragged import Array, Segments, Templated
+from tokdata.pipeline.checks import check_ids_unchanged
+from tokdata.pipeline.pipeline import Pipeline
+from tokdata.pipeline.task import Task, TaskPipeline
 from tokdata.tasks.word_starts import EVERY_TOKEN, word_rule
 
 _SPECIAL = -1
@@ -124,15 +124,15 @@ class _MaskedPipeline(TaskPipeline):
         vars(own).update(vars(self), _random=copy.copy(self._random))
         return own
 
-    def _from_ready(self, ready: Ready) -> Ready:
+    def _from_ready(self, ready: Templated) -> Templated:
         if "labels" in ready.planes:
             raise ValueError("These rows have labels, so they may be masked already. MaskedLM takes rows without.")
         check_ids_unchanged(ready, self.config.library)
         return ready
 
-    def pad(self, examples: Examples | Ready, numbers: Array) -> dict[str, torch.Tensor]:
+    def pad(self, sequences: Segments | Templated, numbers: Array) -> dict[str, torch.Tensor]:
         """Fixed masks are drawn here, so that items have them too, whichever collator pads those."""
-        tensors = super().pad(examples, numbers)
+        tensors = super().pad(sequences, numbers)
         if not self.task.fixed:
             return tensors
         ids, attention = tensors["input_ids"].numpy(), tensors["attention_mask"].numpy()

@@ -5,12 +5,12 @@ from typing import Any
 
 from tokdata.config.rules import Rules
 from tokdata.config.template import Template
-from tokdata.pipeline import Pipeline
-from tokdata.ragged import Array, Ready, Texts, Tokens
-from tokdata.tasks.chat import ChatPipeline
-from tokdata.tasks.messages import ChatError, Message
-from tokdata.tasks.task import Task, TaskPipeline, opening
-from tokdata.tasks.turns import Span
+from tokdata.core.ragged import Array, Templated, Texts, Tokens
+from tokdata.pipeline.pipeline import Pipeline
+from tokdata.pipeline.task import Task, TaskPipeline, opening
+from tokdata.tasks.chat.messages import ChatError, Message
+from tokdata.tasks.chat.task import ChatPipeline
+from tokdata.tasks.chat.turns import Span
 
 # `generate()` numbers positions from the mask.
 _FIXED: Rules = {
@@ -45,5 +45,5 @@ class _ChatPrompts(ChatPipeline):
     def _labelled(self, texts: Texts, tokens: Tokens, owners: Array, spans: Array) -> Tokens:
         return tokens
 
-    def _checked(self, ready: Ready, rows: Array) -> Ready:
+    def _checked(self, ready: Templated, rows: Array) -> Templated:
         return ready

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from tokdata.config.rules import Rules, check_rules
 from tokdata.config.special import end_id
 from tokdata.config.template import Template
-from tokdata.layout.pad import ReadyPadder
-from tokdata.pipeline import Pipeline
-from tokdata.ragged import Array, Ready
-from tokdata.source.select import Columns
-from tokdata.tasks.task import Task, TaskPipeline, TextToTextPipeline, ended
+from tokdata.core.ragged import Array, Templated
+from tokdata.layout.pad import TemplatedPadder
+from tokdata.pipeline.pipeline import Pipeline
+from tokdata.pipeline.task import Task, TaskPipeline, TextToTextPipeline, ended
+from tokdata.source.columns import Columns
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,9 @@ class _Seq2SeqPipeline(TextToTextPipeline):
         rules = {name: value for name, value in self.rules.items() if name != "max_length"}
         self._target = _TargetPipeline(self.config, self.engine, check_rules(rules | own))
         self.label_settings = self._target.settings
-        self._pad_ready = ReadyPadder(settings, self.label_settings)
+        self._pad_ready = TemplatedPadder(settings, self.label_settings)
 
-    def _encode_text(self, columns: Columns, rows: Array) -> Ready:
+    def _encode_text(self, columns: Columns, rows: Array) -> Templated:
         assert columns.second is not None
         ready = self.ready(super()._encode_text(replace(columns, second=None), rows))
         targets = self._target.encode(replace(columns, first=columns.second, second=None), rows)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tokdata.config.library import Library
 from tokdata.config.spelling import BYTE_SYMBOLS, Spelling
-from tokdata.ragged import Array
+from tokdata.core.ragged import Array
 
 _NEW, _INSIDE, _LETTER, _SIGN, _BLANK, _APOSTROPHE = range(6)
 """What a token begins or ends with. _NEW always parts two words, and _INSIDE never does."""

@@ -8,18 +8,18 @@ import numpy as np
 
 from tokdata.config.library import Library, LibraryError, once_for_each
 from tokdata.config.template import FIRST, Trim, read_trims
-from tokdata.layout.pad import IGNORED
+from tokdata.core.messages import number, numbered_by
+from tokdata.core.planes import IGNORED
+from tokdata.core.ragged import Array, Segments, Texts, Tokens, bounds_of, lengths_of, positions_in
 from tokdata.layout.write import joined
-from tokdata.notices import number, numbered_by
-from tokdata.pipeline import Pipeline
-from tokdata.ragged import Array, Examples, Texts, Tokens, bounds_of, lengths_of, positions_in
+from tokdata.pipeline.pipeline import Pipeline
+from tokdata.pipeline.task import Task, TaskPipeline
+from tokdata.source.columns import Columns, Inputs, common_size, label_gaps
 from tokdata.source.labels import read_tags
 from tokdata.source.lists import list_name, read_lists
-from tokdata.source.select import Columns, Inputs, common_size, label_gaps
 from tokdata.source.selection import Selection
 from tokdata.source.table import Table
 from tokdata.source.texts import read_texts
-from tokdata.tasks.task import Task, TaskPipeline
 
 
 @dataclass(frozen=True)
@@ -147,20 +147,20 @@ class _WordsPipeline(TaskPipeline):
         tokens = Tokens(ids, np.append(0, spans[:, 1])[own], vanished, by_word.offsets)
         return tokens, places, lengths_of(spans), own
 
-    def _encode_text(self, columns: Columns, rows: Array) -> Examples:
+    def _encode_text(self, columns: Columns, rows: Array) -> Segments:
         return self.truncate(columns, self._tagged(columns, rows))
 
-    def _tagged(self, columns: Columns, rows: Array) -> Examples:
+    def _tagged(self, columns: Columns, rows: Array) -> Segments:
         words: _Words = columns.target
         tokens, places, counts, _ = self._by_word(columns, rows)
         if words.tags is None:
-            return Examples(tokens, None, rows)
+            return Segments(tokens, None, rows)
         later = np.full(len(places), IGNORED, np.int32) if words.later_tags is None else words.later_tags[places]
         labels = np.repeat(later, counts)
         labels[(counts.cumsum() - counts)[counts > 0]] = words.tags[places[counts > 0]]
-        return Examples(tokens._replace(labels=labels), None, rows)
+        return Segments(tokens._replace(labels=labels), None, rows)
 
-    def placed(self, columns: Columns, row: int) -> Examples:
+    def placed(self, columns: Columns, row: int) -> Segments:
         """Offsets count from each word's own start, as the library's do."""
         rows = np.array([row])
         tokens, places, counts, _ = self._by_word(columns, rows, read_trims(self.config.library, False))
@@ -169,4 +169,4 @@ class _WordsPipeline(TaskPipeline):
         previous_ends = np.append(columns.first.bounds[row, 0] - 1, texts.bounds[:-1, 1])
         added = np.repeat(texts.bounds[:, 0] == previous_ends[: len(places)], counts)
         offsets = np.maximum(tokens.offsets - added[:, None], 0)
-        return Examples(tokens._replace(offsets=offsets, labels=np.repeat(np.arange(len(places)), counts)), None, rows)
+        return Segments(tokens._replace(offsets=offsets, labels=np.repeat(np.arange(len(places)), counts)), None, rows)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils.data import get_worker_info
 
-from tokdata.ragged import Array, Texts, Tokens, lengths_of, with_room
+from tokdata.core.ragged import Array, Texts, Tokens, lengths_of, with_room
 from tokdata.tokenize.pieces import byte_count
 from tokdata.tokenize.whole_rows import RowError
 

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from tokdata.config.library import Spec, splitter
-from tokdata.ragged import Array
+from tokdata.core.ragged import Array
 from tokdata.tokenize.pieces import PAGE_BITS, Pieces
 
 REMOVED, JOINED, APART = 0, 1, 2

@@ -6,9 +6,9 @@ from typing import Any
 
 from tokdata.config.library import Library, LibraryError
 from tokdata.config.template import Trim
-from tokdata.ragged import Texts, Tokens, lengths_of
+from tokdata.core.ragged import Texts, Tokens, lengths_of
 from tokdata.tokenize.bulk import PLAIN, Group, Store, in_chunks
-from tokdata.tokenize.long_rows import Clipper, Keep
+from tokdata.tokenize.long_rows import Clipper, TokenLimit
 from tokdata.tokenize.pieces import NoFastPath, gather, longest_span
 from tokdata.tokenize.plan import Plan, plan
 from tokdata.tokenize.table import PieceTable
@@ -72,7 +72,7 @@ class Engine:
         return f"library ({self._plan})" if isinstance(self._plan, str) else self._plan.name
 
     def tokenize(
-        self, texts: Texts, trims: tuple[Trim, ...] | None = None, keep: Keep | None = None, store: Store = PLAIN
+        self, texts: Texts, trims: tuple[Trim, ...] | None = None, keep: TokenLimit | None = None, store: Store = PLAIN
     ) -> Tokens:
         """With `trims`, even none, the tokens have offsets. With `keep`, a row may stop past that many tokens.
 
@@ -88,7 +88,7 @@ class Engine:
             return in_chunks(partial(self._by_library, trims=trims), texts, store, threads=False, settled=groups)
         return in_chunks(partial(self._run_or_ask, fast), texts, store, threads=True, settled=groups)
 
-    def _clipped(self, texts: Texts, trims: tuple[Trim, ...] | None, keep: Keep, store: Store) -> list[Group]:
+    def _clipped(self, texts: Texts, trims: tuple[Trim, ...] | None, keep: TokenLimit, store: Store) -> list[Group]:
         if isinstance(self._plan, str):
             return []
         fast = self._plan

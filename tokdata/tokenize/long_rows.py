@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tokdata.config.library import Library, normalizer
-from tokdata.jit import kernel
-from tokdata.ragged import Array, Texts, Tokens, lengths_of
+from tokdata.core.jit import kernel
+from tokdata.core.ragged import Array, Texts, Tokens, lengths_of
 from tokdata.tokenize.bulk import Group
 from tokdata.tokenize.pieces import ROW_END, Pieces, put
 
@@ -23,7 +23,7 @@ _PLAIN = r"(?:[ -~]|[^\W\u0d4e\u0e33\u0eb3\u1100-\u11ff\u3130-\u318f\ua960-\ua97
 _BETWEEN_PLAIN = re.compile(f"(?<={_PLAIN}{{2}})(?={_PLAIN}{{2}})")
 
 
-class Keep(NamedTuple):
+class TokenLimit(NamedTuple):
     """Truncation keeps at most `tokens` tokens, from the row's start or its end."""
 
     tokens: int
@@ -61,7 +61,7 @@ class Clipper:
         self._inside = {pattern[at : at + 2] for pattern in patterns for at in range(len(pattern))}
         self._firsts, self._lasts = ({pattern[side] for pattern in patterns} for side in (0, -1))
 
-    def drop_edge(self, keep: Keep, pieces: Pieces) -> Pieces:
+    def drop_edge(self, keep: TokenLimit, pieces: Pieces) -> Pieces:
         out = np.empty_like(pieces.spans)
         sides = (self._edge, 0) if keep.from_end else (0, self._edge)
         return pieces.cut_into(out[: _drop(pieces.spans, *sides, out)])
@@ -89,7 +89,7 @@ class Clipper:
                 return near + len(window[: match.start()].encode())
         return -1
 
-    def settle(self, texts: Texts, keep: Keep, tokenize: Callable[[Texts], Tokens]) -> list[Group]:
+    def settle(self, texts: Texts, keep: TokenLimit, tokenize: Callable[[Texts], Tokens]) -> list[Group]:
         """Groups of the rows that could be clipped, with more than `keep.tokens` true tokens for each."""
         groups = []
         sizes = lengths_of(texts.bounds)

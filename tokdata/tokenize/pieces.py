@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokdata.jit import copy, inlined, kernel, load_word, signed
-from tokdata.ragged import Array, Texts
+from tokdata.core.jit import copy, inlined, kernel, load_word, signed
+from tokdata.core.ragged import Array, Texts
 
 ROW_END, TOKEN = -1, -2
 """In place of a piece's start: a row ends here, or this is an added token with the piece's end as its id."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from tokdata.config.library import Library, Spec, normalizer
-from tokdata.ragged import Tokens
+from tokdata.core.ragged import Tokens
 from tokdata.tokenize.models import bpe
 from tokdata.tokenize.models.alphabet import Alphabet
 from tokdata.tokenize.models.unigram import Unigram

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tokdata.jit import copy, inlined, kernel, load_word, prefetch, signed, store_word, unsigned
-from tokdata.ragged import Array, Tokens, with_room
+from tokdata.core.jit import copy, inlined, kernel, load_word, prefetch, signed, store_word, unsigned
+from tokdata.core.ragged import Array, Tokens, with_room
 from tokdata.tokenize.models.words import WordModel
 from tokdata.tokenize.pieces import ROW_END, SLACK, TOKEN, Pieces, put, span_at
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tokdata.jit import inlined, kernel, signed, unsigned
-from tokdata.ragged import Array, Texts
+from tokdata.core.jit import inlined, kernel, signed, unsigned
+from tokdata.core.ragged import Array, Texts
 
 _VALUE_BITS = 24
 LARGEST_VALUE = (1 << _VALUE_BITS) - 2

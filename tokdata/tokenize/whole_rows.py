@@ -15,7 +15,7 @@ import numpy as np
 from tokdata.config.library import Encoding, Library, LibraryError
 from tokdata.config.spelling import BYTE_SYMBOLS
 from tokdata.config.template import Trim
-from tokdata.ragged import Array, Tokens
+from tokdata.core.ragged import Array, Tokens
 
 _GAP, _GAP_ID = "\0vanished\0", 2**31 - 1
 _UTF8_BYTES = [*range(0xC0), *range(0xC2, 0xF5)]

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from tokdata.notices import excerpt
+from tokdata.core.messages import excerpt
 from tokdata.source.files.blocks import Block, blocks, last_line_end, start_of
 from tokdata.source.files.file import File, Rows, Wanted
 from tokdata.source.table import Column, open_table

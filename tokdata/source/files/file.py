@@ -8,7 +8,7 @@ from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 
-from tokdata.notices import excerpt, listing
+from tokdata.core.messages import excerpt, listing
 from tokdata.source.changes import Stamp
 from tokdata.source.table import TEXT, Column, Table, matching
 

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tokdata.notices import excerpt, listing
+from tokdata.core.messages import excerpt, listing
 from tokdata.source.files.arrow_file import ArrowFile, FeatherFile, ParquetFile
 from tokdata.source.files.csv_file import CsvFile, TsvFile
 from tokdata.source.files.file import CODECS, File

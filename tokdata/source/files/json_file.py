@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from tokdata.notices import excerpt, listing
+from tokdata.core.messages import excerpt, listing
 from tokdata.source.files import limits
 from tokdata.source.files.blocks import Block, blocks, count_byte
 from tokdata.source.files.file import File, Rows, Wanted

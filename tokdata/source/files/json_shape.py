@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokdata.jit import inlined, kernel, load_word, scrambled, signed, unsigned
-from tokdata.ragged import Array
+from tokdata.core.jit import inlined, kernel, load_word, scrambled, signed, unsigned
+from tokdata.core.ragged import Array
 
 _QUOTE, _BACKSLASH, _COLON = b'"\\:'
 _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_LIST, _CLOSE_LIST = b"{}[]"

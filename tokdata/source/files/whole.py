@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tokdata.notices import excerpt
+from tokdata.core.messages import excerpt
 from tokdata.source.changes import MappedFiles
 from tokdata.source.files import limits
 from tokdata.source.files.arrow_file import ArrowFile

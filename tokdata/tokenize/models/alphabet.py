@@ -4,8 +4,8 @@ import numpy as np
 
 from tokdata.config.library import Library
 from tokdata.config.spelling import BYTE_SYMBOLS
-from tokdata.jit import char_at, inlined, kernel, signed, unsigned
-from tokdata.ragged import Array, Tokens
+from tokdata.core.jit import char_at, inlined, kernel, signed, unsigned
+from tokdata.core.ragged import Array, Tokens
 from tokdata.tokenize.pieces import ROW_END, TOKEN, Pieces, span_at
 
 VANISHES = -1

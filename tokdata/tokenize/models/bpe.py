@@ -6,8 +6,8 @@ import numpy as np
 
 from tokdata.config.library import Library
 from tokdata.config.spelling import BYTE_SYMBOLS
-from tokdata.jit import inlined, kernel, signed, unsigned
-from tokdata.ragged import Array, Texts, bounds_of
+from tokdata.core.jit import inlined, kernel, signed, unsigned
+from tokdata.core.ragged import Array, Texts, bounds_of
 from tokdata.tokenize.chars import codes_of
 from tokdata.tokenize.models.alphabet import symbol_at, symbol_ids
 from tokdata.tokenize.models.merges import EDGE, GROUP, index_merges, merge_group, scratch

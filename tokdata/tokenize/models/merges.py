@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tokdata.jit import LANES, inlined, kernel, least, prefetch, signed, unsigned
-from tokdata.ragged import Array
+from tokdata.core.jit import LANES, inlined, kernel, least, prefetch, signed, unsigned
+from tokdata.core.ragged import Array
 
 GROUP = 64
 EDGE = -1

@@ -9,8 +9,8 @@ from operator import itemgetter
 import numpy as np
 
 from tokdata.config.library import Library
-from tokdata.jit import char_at, inlined, kernel, unsigned
-from tokdata.ragged import Array, Texts
+from tokdata.core.jit import char_at, inlined, kernel, unsigned
+from tokdata.core.ragged import Array, Texts
 from tokdata.tokenize.models.words import Answers, byte_fallback_ids
 from tokdata.tokenize.pieces import NoFastPath, longest_span, span_at
 from tokdata.tokenize.trie import ROOT, ROOT_HASH, build_trie, descend, longest_match

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tokdata.config.library import Library
-from tokdata.jit import inlined, kernel
-from tokdata.ragged import Array, Texts
+from tokdata.core.jit import inlined, kernel
+from tokdata.core.ragged import Array, Texts
 from tokdata.tokenize.models.words import Answers
 from tokdata.tokenize.pieces import span_at
 from tokdata.tokenize.steps.edit import utf8

@@ -7,8 +7,8 @@ import numpy as np
 
 from tokdata.config.library import Library
 from tokdata.config.spelling import BYTE_SYMBOLS
-from tokdata.jit import kernel
-from tokdata.ragged import Array, Texts, Tokens, lengths_of
+from tokdata.core.jit import kernel
+from tokdata.core.ragged import Array, Texts, Tokens, lengths_of
 from tokdata.tokenize.pieces import ROW_END, Step, gather
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tokdata.config.library import AddedToken
-from tokdata.jit import char_at, char_before, inlined, kernel, load_word, unsigned
-from tokdata.ragged import Array, Texts
+from tokdata.core.jit import char_at, char_before, inlined, kernel, load_word, unsigned
+from tokdata.core.ragged import Array, Texts
 from tokdata.tokenize.chars import JOINED, REMOVED, split_kinds
 from tokdata.tokenize.pieces import TOKEN, NoFastPath, Pieces, put, span_at
 from tokdata.tokenize.trie import ROOT, ROOT_HASH, build_trie, longest_match

@@ -11,8 +11,8 @@ from itertools import product
 
 import numpy as np
 
-from tokdata.jit import char_at, inlined, kernel, load_word, signed, store_word, unsigned
-from tokdata.ragged import Array
+from tokdata.core.jit import char_at, inlined, kernel, load_word, signed, store_word, unsigned
+from tokdata.core.ragged import Array
 from tokdata.tokenize.chars import CharTable
 from tokdata.tokenize.pieces import Pieces, put, span_at
 

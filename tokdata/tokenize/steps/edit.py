@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tokdata.jit import char_at, char_before, copy, inlined, kernel, unsigned
-from tokdata.ragged import Array, Texts
+from tokdata.core.jit import char_at, char_before, copy, inlined, kernel, unsigned
+from tokdata.core.ragged import Array, Texts
 from tokdata.tokenize.chars import REMOVED, class_bits, split_kinds
 from tokdata.tokenize.pieces import ROW_END, Pieces, byte_count, put, room_for_text, span_at
 

@@ -11,8 +11,8 @@ from functools import cache, lru_cache
 import numpy as np
 
 from tokdata.config.library import Spec, normalizer
-from tokdata.jit import char_at, char_before, copy, inlined, kernel, signed, store_word, unsigned
-from tokdata.ragged import Array, Texts
+from tokdata.core.jit import char_at, char_before, copy, inlined, kernel, signed, store_word, unsigned
+from tokdata.core.ragged import Array, Texts
 from tokdata.tokenize.chars import CharTable, codes_of, matches, text_of
 from tokdata.tokenize.pieces import Pieces, put, room_for_text, span_at
 from tokdata.tokenize.steps.edit import splice

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from tokdata.ragged import Array
+from tokdata.core.ragged import Array
 from tokdata.tokenize.chars import CharTable, matches
 
 LETTER, NUMBER, MARK, APOSTROPHE, OTHER, BLANK, NEWLINE, SPACE = range(8)

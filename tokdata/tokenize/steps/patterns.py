@@ -8,8 +8,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
-from tokdata.jit import char_at, char_before, inlined, kernel, signed, unsigned
-from tokdata.ragged import Array
+from tokdata.core.jit import char_at, char_before, inlined, kernel, signed, unsigned
+from tokdata.core.ragged import Array
 from tokdata.tokenize.chars import class_bits
 from tokdata.tokenize.pieces import Pieces, put, span_at
 from tokdata.tokenize.steps import pattern_cuts

@@ -6,8 +6,8 @@ the first and whose right side starts with the second. Without such a merge the 
 
 import numpy as np
 
-from tokdata.jit import inlined, kernel, unsigned
-from tokdata.ragged import Array
+from tokdata.core.jit import inlined, kernel, unsigned
+from tokdata.core.ragged import Array
 from tokdata.tokenize.models.alphabet import symbol_at
 from tokdata.tokenize.pieces import Pieces, put, span_at
 from tokdata.tokenize.steps.cut import cut_if

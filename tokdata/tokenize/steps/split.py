@@ -1,8 +1,8 @@
 """Pre-tokenizers that decide by each character's class alone."""
 
 from tokdata.config.library import Spec
-from tokdata.jit import char_at, kernel, unsigned
-from tokdata.ragged import Array
+from tokdata.core.jit import char_at, kernel, unsigned
+from tokdata.core.ragged import Array
 from tokdata.tokenize.chars import APART, REMOVED, split_kinds
 from tokdata.tokenize.pieces import Pieces, put, span_at
 from tokdata.tokenize.steps.cut import END, Cut

@@ -1,0 +1,141 @@
+"""Every task through every door, into a small real model and into `Trainer`."""
+
+import pickle
+
+import datasets
+import pytest
+import torch
+import transformers
+from torch.utils.data import DataLoader
+from transformers import AutoConfig, AutoModelForCausalLM, Trainer, TrainingArguments
+
+from tests.helpers.chats import chat
+from tests.helpers.checks import batches, lists
+from tests.helpers.shapes import HUB
+from tokdata import (
+    AnswerSpans,
+    CausalLM,
+    Chat,
+    Collator,
+    Completion,
+    Encoder,
+    MaskedLM,
+    Seq2Seq,
+    TokenizingDataset,
+    TokenizingStream,
+    WordLabels,
+)  # fmt: skip
+from tokdata.loading import readers
+from tokdata.source.files import limits
+
+TEXTS = ["abc" * (1 + number % 5) for number in range(24)]
+ROWS = [
+    {
+        "text": text, "answer": text[:4].upper(), "messages": chat(text, "yes"), "words": [text, "x"], "tags": [0, 1],
+        "context": f"{text}X{text}", "answers": {"text": ["X"], "answer_start": [len(text)]},
+    }
+    for text in TEXTS
+]  # fmt: skip
+TEMPLATE = "<s>{% for m in messages %}{{ m.role[0] }}{{ m.content }}</s>{% endfor %}{{ 'a' if add_generation_prompt }}"
+TASKS = {
+    "causal": ({"task": CausalLM()}, "gpt2", "CausalLM"),
+    "masked": ({"task": MaskedLM(0.4, seed=0)}, "bert", "MaskedLM"),
+    "completion": ({"task": Completion("answer", ":")}, "llama", "CausalLM"),
+    "chat": ({"task": Chat(), "text": "messages", "chat_template": TEMPLATE}, "llama", "CausalLM"),
+    "seq2seq": ({"task": Seq2Seq("answer")}, "t5", "Seq2SeqLM"),
+    "words": ({"task": WordLabels("tags"), "text": "words"}, "bert", "TokenClassification"),
+    "answers": ({"task": AnswerSpans("answers"), "text": "text"}, "distilbert", "QuestionAnswering"),
+}
+RULES = [
+    {},
+    {"padding_side": "left", "max_length": 40, "padding": "max_length"},
+    {"padding_side": "left", "max_length": 26, "stride": 2, "return_overflowing_tokens": True},
+    {"max_length": 24, "stride": 0, "truncation_side": "left"},
+]
+
+
+@pytest.mark.parametrize("rules", RULES)
+@pytest.mark.parametrize("name", TASKS)
+def test_every_door_gives_the_same_batch(name, rules, tmp_path, monkeypatch):
+    options, encoder = TASKS[name][0], Encoder("bytelevel", **rules)
+
+    def whole(data):
+        (batch,) = batches(data, 1000)
+        return lists(batch)
+
+    expected, raw = whole(TokenizingDataset(ROWS, encoder, **options)), datasets.Dataset.from_list(ROWS)
+    raw.to_parquet(tmp_path / "a.parquet")
+    for source in (raw, tmp_path / "a.parquet", iter(ROWS)):
+        assert whole(TokenizingStream(source, encoder, **options)) == expected
+    assert lists(Collator(encoder, **options)(ROWS)) == expected
+    dataset = TokenizingDataset(raw, encoder, **options)
+    assert lists(dataset.collate([dict(item) for item in dataset])) == expected
+
+    mapped = raw.map(
+        pickle.loads(pickle.dumps(encoder.mapper(**options))), batched=True, remove_columns=raw.column_names
+    )
+    assert whole(TokenizingDataset(mapped, encoder, **options)) == expected
+    assert lists(next(iter(DataLoader(mapped, 1000, collate_fn=Collator(encoder, **options))))) == expected
+
+    monkeypatch.setattr(limits, "MAPPED_FROM", 0)
+    monkeypatch.setattr(readers, "MAX_BYTES", 0)
+    assert whole(pickle.loads(pickle.dumps(TokenizingDataset(tmp_path / "a.parquet", encoder, **options)))) == expected
+
+
+@pytest.mark.parametrize("name", ["causal", "completion", "seq2seq"])
+def test_kept_ids_give_the_same_labels(name):
+    dataset = TokenizingDataset(ROWS * 2000, HUB["gpt2"], max_length=5, **TASKS[name][0])
+    fresh = lists(dataset.collate(dataset[:500]))
+    assert lists(dataset.collate(dataset[:500])) == fresh
+    assert dataset._reader._kept
+
+
+def small_model(name):
+    torch.manual_seed(0)
+    _, kind, head = TASKS[name]
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    sizes |= {"hidden_dim": 32, "d_ff": 32, "num_decoder_layers": 1, "decoder_start_token_id": 1}
+    tokens = {"vocab_size": Encoder("bytelevel").vocab_size, "pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2}
+    return getattr(transformers, f"AutoModelFor{head}").from_config(AutoConfig.for_model(kind, **sizes, **tokens))
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_the_loss_falls(name):
+    dataset, model = TokenizingDataset(ROWS, "bytelevel", **TASKS[name][0]), small_model(name)
+    optimizer, losses = torch.optim.Adam(model.parameters(), 0.01), []
+    for _ in range(15):
+        loss = model(**dataset.collate(dataset[:])).loss
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    assert losses[-1] < 0.8 * losses[0]
+
+
+@pytest.mark.filterwarnings("ignore:.*pin_memory.* no accelerator")
+@pytest.mark.parametrize("door", ["dataset", "stream", "map"])
+@pytest.mark.parametrize("name", TASKS)
+def test_trainer_takes_it(name, door, tmp_path):
+    options = TASKS[name][0]
+    if door == "map":
+        data = datasets.Dataset.from_list(ROWS).map(Encoder("bytelevel").mapper(**options), batched=True)
+        collate = Collator("bytelevel", **options)
+    else:
+        data = {"dataset": TokenizingDataset, "stream": TokenizingStream}[door](ROWS, "bytelevel", **options)
+        collate = data.collate
+    arguments = TrainingArguments(tmp_path, max_steps=12, learning_rate=0.01, save_strategy="no")
+    trainer = Trainer(small_model(name), arguments, train_dataset=data, eval_dataset=data, data_collator=collate)
+    before = trainer.evaluate()["eval_loss"]
+    trainer.train()
+    assert trainer.evaluate()["eval_loss"] < before
+
+
+def test_a_prompt_generates_the_same_in_a_batch_as_alone():
+    model, encoder = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2"), Encoder("distilbert/distilgpt2")
+
+    def generate(prompts):
+        ids = model.generate(**encoder.prompts(prompts), max_new_tokens=6, do_sample=False, pad_token_id=encoder.pad_id)
+        return ids[:, -6:].tolist()
+
+    prompts = ["The capital of", "Once upon a time, in a land a long way away, there was a"]
+    assert generate(prompts) == [generate(prompt)[0] for prompt in prompts]

@@ -1,0 +1,170 @@
+"""The currency between stages: many rows in one flat array."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokdata.core.planes import IMPLIED_VALUES, OFFSETS
+
+Array = NDArray[Any]
+
+
+def bounds_of(lengths: Array) -> Array:
+    """The (start, end) of rows that lie back to back."""
+    bounds = np.empty((len(lengths), 2), np.int64)
+    bounds[:, 1] = lengths.cumsum()
+    bounds[:, 0] = bounds[:, 1] - lengths
+    return bounds
+
+
+def lengths_of(bounds: Array) -> Array:
+    lengths: Array = bounds[:, 1] - bounds[:, 0]
+    return lengths
+
+
+def positions_in(bounds: Array) -> Array:
+    """Every position within the bounds, row after row."""
+    lengths = lengths_of(bounds)
+    positions: Array = np.arange(lengths.sum()) + np.repeat(bounds[:, 0] - (lengths.cumsum() - lengths), lengths)
+    return positions
+
+
+def with_room(pool: Array, used: int, more: int) -> Array:
+    """`pool`, or a larger copy if `more` elements do not fit after the first `used`."""
+    if used + more <= len(pool):
+        return pool
+    grown = np.empty(2 * used + more, pool.dtype)
+    grown[:used] = pool[:used]
+    return grown
+
+
+def offsets_as_int64(pairs: Array) -> Array:
+    """Each (start, end) as one number, so that offsets travel as ids do."""
+    return np.ascontiguousarray(pairs, np.int32).reshape(-1).view(np.int64)
+
+
+def offsets_as_pairs(numbers: Array) -> Array:
+    return numbers[..., None].view(np.int32)
+
+
+class Texts(NamedTuple):
+    """Rows of valid UTF-8: row `i` is `data[bounds[i, 0]:bounds[i, 1]]`."""
+
+    data: Array
+    bounds: Array
+
+    @classmethod
+    def of_bytes(cls, rows: Sequence[bytes]) -> "Texts":
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        return cls(np.frombuffer(b"".join(rows), np.uint8), bounds_of(lengths))
+
+    @classmethod
+    def of(cls, strings: Sequence[str]) -> "Texts":
+        return cls.of_bytes(list(map(str.encode, strings)))
+
+    def take(self, rows: Array) -> "Texts":
+        return Texts(self.data, self.bounds.take(rows, axis=0))
+
+    def strings(self) -> list[str]:
+        data = self.data.data
+        return [str(data[start:end], "utf-8") for start, end in self.bounds.tolist()]
+
+    def string(self, row: int) -> str:
+        return Texts(self.data, self.bounds[row : row + 1]).strings()[0]
+
+
+class Tokens(NamedTuple):
+    """Rows of int32 ids. Choosing, cutting or windowing rows changes only their `bounds`."""
+
+    ids: Array
+    bounds: Array
+    vanished: Array | None = None
+    """For each row, whether the model dropped characters. None where no row is affected."""
+    offsets: Array | None = None
+    """For each id, its (start, end) in code points: in general, then as the first of a window."""
+    labels: Array | None = None
+    """For each id, its label, which so follows it through every cut."""
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[int]]) -> "Tokens":
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        return cls(np.fromiter(chain.from_iterable(rows), np.int32, lengths.sum()), bounds_of(lengths))
+
+    @classmethod
+    def one_each(cls, values: Array) -> "Tokens":
+        return cls(values, np.arange(len(values))[:, None] + [0, 1])
+
+    def take(self, rows: Array) -> "Tokens":
+        ids, bounds, vanished, offsets, labels = self
+        return Tokens(ids, bounds.take(rows, 0), None if vanished is None else vanished.take(rows), offsets, labels)
+
+    def within(self, bounds: Array) -> "Tokens":
+        return Tokens(self.ids, bounds, None, self.offsets, self.labels)
+
+    def narrowed(self) -> "Tokens":
+        if self.ids.min(initial=0) < 0 or (largest := self.ids.max(initial=0)) >= 2**16:
+            return self
+        return self._replace(ids=self.ids.astype(np.int8 if largest < 2**7 else np.uint16))
+
+    def cut_to(self, lengths: Array, from_left: bool) -> "Tokens":
+        starts = self.bounds[:, 1] - lengths if from_left else self.bounds[:, 0]
+        return self.within(np.stack([starts, starts + lengths], axis=1))
+
+
+class Segments(NamedTuple):
+    """What each row of a batch keeps of its text or pair, and the source row that it came from."""
+
+    first: Tokens
+    second: Tokens | None
+    rows: Array
+
+    def take(self, items: Array) -> "Segments":
+        first, second, rows = self
+        return Segments(first.take(items), second and second.take(items), rows.take(items))
+
+
+class Templated(NamedTuple):
+    """Rows that have their template, and lack only padding."""
+
+    planes: dict[str, Tokens]
+    """By the tensor's name. The attention mask and the positions are implied unless they are here."""
+    rows: Array
+
+    @classmethod
+    def join(cls, parts: Sequence["Templated"]) -> "Templated":
+        """Parts whose rows lie back to back, as one. Its rows are numbered from 0."""
+        if any(part.planes.keys() != parts[0].planes.keys() for part in parts):
+            stored = [name for name in IMPLIED_VALUES if any(name in part.planes for part in parts)]
+            parts = [part._with_implied(stored) for part in parts]
+        planes = parts[0].planes
+        if any(part.planes.keys() != planes.keys() for part in parts):
+            names = " and ".join(sorted({str(list(part.planes)) for part in parts}))
+            raise ValueError(f"Every row must have the same inputs, but some have {names}.")
+        if len(parts) > 1:
+            planes = {name: _back_to_back([part.planes[name] for part in parts]) for name in planes}
+        return cls(planes, np.arange(sum(len(part.rows) for part in parts)))
+
+    def _with_implied(self, names: Sequence[str]) -> "Templated":
+        ids, bounds, *_ = self.planes["input_ids"]
+        implied = {name: Tokens(np.full(len(ids), IMPLIED_VALUES[name], np.int8), bounds) for name in names}
+        return Templated(implied | self.planes, self.rows)
+
+    def narrowed(self) -> "Templated":
+        """In as little memory as will hold them."""
+        planes = {name: plane if name == OFFSETS else plane.narrowed() for name, plane in self.planes.items()}
+        return Templated(planes, self.rows)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(plane.ids.nbytes for plane in self.planes.values())
+
+    def take(self, items: Array) -> "Templated":
+        return Templated({name: plane.take(items) for name, plane in self.planes.items()}, self.rows.take(items))
+
+
+def _back_to_back(parts: Sequence[Tokens]) -> Tokens:
+    lengths = np.concatenate([lengths_of(part.bounds) for part in parts])
+    return Tokens(np.concatenate([part.ids for part in parts]), bounds_of(lengths))

@@ -1,0 +1,1 @@
+"""The parts behind the dataset, the sampler and the stream."""

@@ -1,0 +1,80 @@
+"""What datasets with items by number share."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, SupportsIndex, overload
+
+import numpy as np
+from torch.utils.data import Dataset
+
+from tokdata.core.messages import excerpt
+from tokdata.core.ragged import Array
+from tokdata.pipeline.batch import Filler, Item
+from tokdata.pipeline.encoded import Encoded
+from tokdata.pipeline.lazy_items import Items
+from tokdata.pipeline.pipeline import Pipeline
+from tokdata.planning.state import State, check_state, new_state
+
+
+class Indexed(Dataset[Item]):
+    _pipeline: Pipeline
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def _encoded(self, items: Array) -> Encoded:
+        raise NotImplementedError
+
+    @property
+    def widths(self) -> Array:
+        """How wide each item makes a batch."""
+        raise NotImplementedError
+
+    @property
+    def identity(self) -> dict[str, str]:
+        """Fingerprints of the tokenizer, the data and the rules, which a saved state must match."""
+        raise NotImplementedError
+
+    def check_same_on_every_rank(self) -> None:
+        """Refuse to be shared out among ranks that would each have other items."""
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Item: ...
+    @overload
+    def __getitem__(self, index: slice | Sequence[int]) -> Items: ...
+    def __getitem__(self, index: Any) -> Item | Items:
+        """One item, or for a slice or a list of indices a list of items, which `collate` takes."""
+        items = np.arange(*index.indices(len(self))) if isinstance(index, slice) else np.asarray(index)
+        if items.ndim:
+            return Items(self._read(items))
+        encoded = self._read(items[None])
+        return (encoded.as_fillers() if type(index) is Filler else encoded).item(0)
+
+    def __getitems__(self, indices: Sequence[int]) -> Items:
+        # A subclass may change each item.
+        if type(self).__getitem__ is not Indexed.__getitem__ or (len(indices) == 1 and type(indices[0]) is Filler):
+            return Items(self[index] for index in indices)
+        return Items(self._read(np.asarray(indices)))
+
+    def __iter__(self) -> Iterator[Item]:
+        for start in range(0, len(self), 64):
+            yield from self.__getitems__(range(start, min(start + 64, len(self))))
+
+    def _read(self, items: Array) -> Encoded:
+        if items.dtype.kind != "i" or items.ndim != 1:
+            if items.ndim != 1 or (items.size and items.dtype.kind != "u"):
+                raise TypeError(f"Dataset indices must be integers or slices; got {excerpt(items.tolist())}.")
+            items = items.astype(np.int64)
+        try:
+            return self._encoded(items)
+        except IndexError:
+            for outside in items[(items >= len(self)) | (items < -len(self))][:1]:
+                raise IndexError(f"Index {outside} is out of range for a dataset of {len(self)} items.") from None
+            raise
+
+    def state_dict(self) -> State:
+        """For `StatefulDataLoader`, which calls this in each worker."""
+        return new_state("dataset", self.identity, random=self._pipeline.random_state())
+
+    def load_state_dict(self, state: State) -> None:
+        check_state(state, "dataset", self.identity)
+        self._pipeline.set_random_state(state["random"])

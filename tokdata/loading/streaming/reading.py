@@ -1,0 +1,198 @@
+"""The passes that readers make over one stream, and the states that resume them."""
+
+import copy
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import chain
+from multiprocessing.context import get_spawning_popen
+from typing import Any
+
+from torch.utils.data import get_worker_info
+
+from tokdata.compat.lightning import Restart
+from tokdata.core.digest import digest
+from tokdata.loading.passes import Passes, check_one_reader
+from tokdata.loading.streaming.epochs import StreamEpochs
+from tokdata.loading.streaming.ranks import SourceCheck
+from tokdata.loading.streaming.walk import Place, Recipe, Sharing, Walk
+from tokdata.pipeline.lazy_items import StreamItem
+from tokdata.planning.ranks import is_distributed
+from tokdata.planning.state import State, check_state, identity_of, new_state
+
+
+class Reading:
+    """One reader's pass. A loader may make an iterator early or never use it, so it begins only at its first item."""
+
+    def __init__(self, place: Place, *, is_shared_out: bool) -> None:
+        self.place, self.is_shared_out = place, is_shared_out
+        self.loaded: State | None = None
+        """The state that it carries on from."""
+        self.walk: Walk | None = None
+        self.is_finished = False
+        self.restart: Restart | None = None
+        """Where Lightning is resuming, if it is."""
+
+
+class Readings:
+    def __init__(self, recipe: Recipe, epochs: StreamEpochs, source_check: SourceCheck) -> None:
+        self.epochs, self.passes = epochs, Passes[Reading]()
+        self.loaded: State | None = None
+        """A state in the middle of an epoch, which the next pass carries on from."""
+        self._recipe, self._source_check = recipe, source_check
+        self._old_sharing: dict[int, Sharing] = {}
+        """For an epoch that tokdata 0.1 began, how that shared out the rows."""
+        self._is_in_a_group = self._has_begun = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker does not see the process group.
+        is_in_a_group = get_spawning_popen() is not None and is_distributed()
+        return {name: value for name, value in vars(self).items() if name != "identity"} | {
+            "_is_in_a_group": is_in_a_group
+        }
+
+    @cached_property
+    def identity(self) -> dict[str, str]:
+        recipe, packer = self._recipe, self._recipe.packer
+        identity = identity_of(recipe.pipeline, recipe.parts.data)
+        order = recipe.shuffle, recipe.seed, recipe.buffer_bytes, recipe.even
+        return identity | {"rules": digest(identity["rules"], *order, packer and (packer.length, packer.overflow))}
+
+    def choose(self, epoch: int) -> None:
+        self.epochs.choose(epoch)
+        self.passes.forget()
+        if self.loaded and self.loaded["epoch"] != epoch:
+            self.loaded = None
+
+    def load(self, state: State, place: Place) -> None:
+        check_state(state, "stream", self.identity)
+        self._recipe.pipeline.set_random_state(state["random"])
+        self.passes.forget()
+        self._has_begun = False
+        self.loaded = copy.deepcopy(state) if state["position"] else None
+        if get_worker_info() is None:
+            self.epochs.load(state["epoch"])
+        else:
+            self.epochs.note_choice()
+        # Set now, because torchdata throws the iterator of a finished pass away unread.
+        self.epochs.set_next(place.worker, _epoch_after(state) if self.loaded else state["epoch"])
+        self._old_sharing = {}
+        if not state.get("deals_blocks") and (self.loaded or get_worker_info()):
+            fills = state.get("fills", self._is_in_a_group or is_distributed())
+            self._old_sharing = {state["epoch"]: Sharing(deals_blocks=False, fills=fills)}
+
+    def hand_over(self, reading: Reading) -> None:
+        """A loaded state belongs to the next iterator, even if that is never read."""
+        reading.loaded, self.loaded = self.loaded, None
+        if reading.loaded:
+            self.passes.open.append(reading)
+
+    def buffers(self, reading: Reading) -> Iterator[Iterator[StreamItem]]:
+        place, loaded, choices = reading.place, reading.loaded, self.epochs.choices
+        if reading.restart:
+            self._check_lightnings_resume(reading.restart, loaded)
+        if loaded:
+            _check_place(loaded, place)
+        self._has_begun = True
+        epoch = loaded["epoch"] if loaded else self.epochs.next_of(place.worker)
+        next_epoch = _epoch_after(loaded) if loaded else epoch + 1
+        self.epochs.set_next(place.worker, next_epoch)
+        self.epochs.note_reader(is_worker=get_worker_info() is not None)
+        checks_ranks = reading.is_shared_out and place.worker == 0
+        if checks_ranks:
+            self._source_check.begin(digest(self.identity))
+
+        position, sharing = loaded and loaded["position"], self._old_sharing.get(epoch, Sharing())
+        reading.walk = Walk(self._recipe, place, epoch, position, sharing, self._source_check.check_first_rows)
+        if not loaded:
+            self.passes.open.append(reading)
+        if not (loaded and "next_epoch" in loaded):
+            yield from reading.walk.buffers()
+            if checks_ranks:
+                self._source_check.check_first_rows(None)
+                self._source_check.check_workers(place.workers, self.epochs.count_finished_pass())
+        reading.is_finished = True
+        if self.epochs.choices == choices:  # Again, in case a second reader has moved the epoch on meanwhile.
+            self.epochs.set_next(place.worker, next_epoch)
+
+    def _check_lightnings_resume(self, restart: Restart, loaded: State | None) -> None:
+        """Lightning never tells a stream the epoch, and its checkpoint holds rank 0's state, from a batch too late."""
+        if self._has_begun:
+            return
+        is_told = self.epochs.choices > 0
+        has_position = loaded is not None and "next_epoch" not in loaded
+        if (has_position or restart.is_mid_epoch) and not restart.has_lightning_loader:
+            raise ValueError(
+                "Lightning cannot resume this stream in the middle of an epoch without losing or repeating rows. Train "
+                "with a StatefulDataLoader in tokdata's LightningLoader, or resume from a checkpoint at an epoch's end."
+            )
+        if self._recipe.shuffle and restart.epoch > 0 and not is_told:
+            raise ValueError(
+                f"Lightning is resuming at epoch {restart.epoch}, which it never tells a stream, so this one would "
+                "repeat epoch 0. Wrap the loader in tokdata's LightningLoader, or call "
+                f"stream.set_epoch({restart.epoch}) before fit."
+            )
+
+    def current(self) -> Reading | None:
+        """The pass that the stream's own state speaks of: none, once a loop has finished its pass and let go of it."""
+        check_one_reader(sum(not reading.is_finished for reading in self.passes.open), "stream")
+        reading = self.passes.current
+        is_over = reading is not None and reading.is_finished and reading not in self.passes.open
+        return None if is_over else reading
+
+    def state_of(self, reading: Reading | None, place: Place) -> State:
+        if self.loaded:
+            return self.loaded
+        if reading and reading.loaded and not reading.walk:
+            return reading.loaded
+        walk = reading.walk if reading else None
+        epoch = walk.epoch if walk else self.epochs.next_of(place.worker)
+        state = new_state(
+            "stream", self.identity, epoch=epoch, place=place._asdict(), position=walk and walk.position(),
+            random=self._recipe.pipeline.random_state(), **self._old_sharing.get(epoch, Sharing())._asdict(),
+        )  # fmt: skip
+        if reading and reading.is_finished:
+            state["next_epoch"] = self.epochs.next_of(place.worker)
+        return state
+
+
+def _epoch_after(state: State) -> int:
+    return int(state.get("next_epoch", state["epoch"] + 1))
+
+
+def _check_place(state: State, place: Place) -> None:
+    saved = Place(**state["place"])
+    # A finished pass has nothing left on any rank, so one rank's state serves them all, as Lightning expects.
+    is_finished_here = "next_epoch" in state and saved._replace(rank=place.rank) == place
+    if saved != place and not is_finished_here:
+        raise ValueError(
+            f"The state is of {state['place']}, and this is {place._asdict()}. A stream resumes only on the same "
+            "ranks and workers, each from its own state."
+        )
+
+
+class StreamIterator(chain[StreamItem]):
+    """It has a state of its own, which `StatefulDataLoader` saves and no other reader can change.
+
+    It is a `chain` so that no Python code runs between two items.
+    """
+
+    _readings: Readings
+    _reading: Reading
+
+    @classmethod
+    def over(cls, readings: Readings, reading: Reading) -> "StreamIterator":
+        iterator = cls.from_iterable(readings.buffers(reading))
+        assert isinstance(iterator, cls)
+        iterator._readings, iterator._reading = readings, reading
+        readings.hand_over(reading)
+        return iterator
+
+    def __del__(self) -> None:
+        self._readings.passes.close(self._reading)
+
+    def state_dict(self) -> State:
+        return self._readings.state_of(self._reading, self._reading.place)
+
+    def load_state_dict(self, state: State) -> None:
+        self._readings.load(state, self._reading.place)
+        self._readings.hand_over(self._reading)

@@ -1,0 +1,242 @@
+"""One worker's pass over a stream, and the few numbers that say where it stands."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, repeat
+from operator import length_hint
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tokdata.core.digest import digest
+from tokdata.core.messages import rows_from
+from tokdata.core.planes import SOURCE_FILE
+from tokdata.core.ragged import Templated, lengths_of
+from tokdata.loading.packing.packer import Packer
+from tokdata.loading.streaming.parts import Parts, Portion
+from tokdata.pipeline.encoded import Encoded
+from tokdata.pipeline.lazy_items import StreamItem
+from tokdata.pipeline.pipeline import Pipeline
+from tokdata.planning.order import numbered, seed_of, shuffle
+from tokdata.planning.shares import Share, deal, runs_of
+from tokdata.source.labels import LabelType
+from tokdata.source.row_data import ColumnPicker
+
+_RUNS_AT_ONCE = 8
+_GOLDEN_RATIO = 0x9E3779B9
+"""Its fraction, times 2**32."""
+_PACKS_AT_ONCE, _BYTES_A_TOKEN = 200, 4
+
+
+@dataclass(frozen=True)
+class Recipe:
+    pipeline: Pipeline
+    parts: Parts
+    label_type: LabelType
+    shuffle: bool
+    seed: int
+    buffer_bytes: int
+    even: bool
+    packer: Packer | None = None
+
+
+class Place(NamedTuple):
+    rank: int
+    world_size: int
+    worker: int
+    workers: int
+
+
+class Sharing(NamedTuple):
+    """How ranks that each read the whole source share it out. Only a state from tokdata 0.1 changes the defaults."""
+
+    deals_blocks: bool = True
+    """Whether workers that share a run take its blocks in turn, and not its rows. A row's rank then does not depend on
+    the number of workers."""
+    fills: bool = True
+    """Whether a rank with fewer items than another makes up for them with fillers."""
+
+
+@dataclass
+class _Reader:
+    """How far one share has been read, in blocks, and in the items that they held for all ranks."""
+
+    turn: int
+    blocks: int = 0
+    items: int = 0
+
+
+class Walk:
+    """No row's rank or worker depends on the epoch, so ranks that count epochs differently still never overlap."""
+
+    def __init__(
+        self, recipe: Recipe, place: Place, epoch: int, position: dict[str, Any] | None, sharing: Sharing,
+        check_first_rows: Callable[[Portion], None],
+    ) -> None:  # fmt: skip
+        self._recipe, self.place, self.epoch, self._check_first_rows = recipe, place, epoch, check_first_rows
+        self._least_bytes = recipe.packer.length * _PACKS_AT_ONCE * _BYTES_A_TOKEN if recipe.packer else 0
+        self._runs, sizes = runs_of(recipe.parts.sizes, self._least_bytes)
+        shares = [Share(run) for run in range(len(sizes))]
+        if not recipe.even:
+            shares = deal(shares, sizes, place.rank, place.world_size)
+        if recipe.parts.has_one_reader:
+            shares = shares if place.worker == 0 else []
+        else:
+            shares = deal(shares, sizes, place.worker, place.workers)
+        order = numbered(len(shares))
+        if recipe.shuffle:
+            shuffle(order, seed_of(recipe.seed, epoch, place.worker))
+        self._shares = [shares[turn] for turn in order]
+        self._rank, self._ranks = (place.rank, place.world_size) if recipe.even else (0, 1)
+        self._fills = sharing.fills and self._ranks > 1
+        self._deals_blocks = sharing.deals_blocks and self._ranks > 1 and not recipe.parts.has_one_reader
+
+        self._start = position or {
+            "opened": 0, "readers": [], "counts": [0] * self._ranks, "buffer": 0, "offset": 0, "check": None,
+        }  # fmt: skip
+        self._opened, self._counts = self._start["opened"], np.array(self._start["counts"])
+        self._readers = deque(self._open(_Reader(*numbers)) for numbers in self._start["readers"])
+        self._spare: Encoded | None = None
+        self._size, self._left = self._start["offset"], iter(range(0))
+
+    def position(self) -> dict[str, Any]:
+        """Where the readers stood before the current buffer, and how much of that has gone out."""
+        return self._start | {"offset": self._size - length_hint(self._left)}
+
+    def buffers(self) -> Iterator[Iterator[StreamItem]]:
+        if self._shares:
+            self._recipe.parts.begin()
+        number, offset, check = (self._start[name] for name in ("buffer", "offset", "check"))
+        while True:
+            readers = [[reader.turn, reader.blocks, reader.items] for reader, _ in self._readers]
+            start = {"opened": self._opened, "readers": readers, "counts": self._counts.tolist(), "buffer": number}
+            buffer = self._next_buffer(number)
+            found = buffer and _check(buffer)
+            if check not in (None, found):
+                raise ValueError("The state was saved with other data, or with rows in another order.")
+            if buffer is None:
+                return
+            self._start, self._size = start | {"check": found}, len(buffer.sequences.rows)
+            self._left = iter(range(offset, self._size))
+            yield map(StreamItem, repeat(buffer), self._left)
+            del buffer
+            number, offset, check = number + 1, 0, None
+
+    def _next_buffer(self, number: int) -> Encoded | None:
+        recipe, held, size = self._recipe, list[Encoded](), 0
+        while size <= recipe.buffer_bytes * recipe.shuffle and (block := self._next_block()):
+            held.append(block.narrowed() if recipe.shuffle else block)
+            size += held[-1].byte_count()
+        if self._opened == len(self._shares) and not self._readers:
+            held += self._fillers()
+        if not held:
+            return None
+        buffer = held[0] if len(held) == 1 else Encoded.join(held)
+        if not recipe.shuffle:
+            return buffer
+        order = numbered(len(buffer.sequences.rows))
+        shuffle(order, seed_of(recipe.seed, self.epoch, *self.place, number))
+        return buffer.take(order)
+
+    def _fillers(self) -> list[Encoded]:
+        """A rank that ran out of batches early would leave the others waiting for it."""
+        count = int(self._counts.max() - self._counts[self._rank])
+        if not (count and self._fills):
+            return []
+        self._counts[self._rank] += count
+        if self._spare is None:  # The first share was empty, or was read before a resume.
+            blocks = (block for turn in range(len(self._shares)) for _, block in self._blocks(_Reader(turn)))
+            self._spare = next(block for block in blocks if len(block.sequences.rows))
+        return [self._spare.take(np.zeros(count, np.int64)).compact().as_fillers()]
+
+    def _open(self, reader: _Reader) -> tuple[_Reader, Iterator[tuple[int, Encoded]]]:
+        return reader, self._blocks(replace(reader))
+
+    def _next_block(self) -> Encoded | None:
+        """From several shares in turn, so that a buffer mixes files that are each larger than it."""
+        most = _RUNS_AT_ONCE if self._recipe.shuffle else 1
+        while True:
+            while len(self._readers) < most and self._opened < len(self._shares):
+                self._readers.append(self._open(_Reader(self._opened)))
+                self._opened += 1
+            if not self._readers:
+                return None
+            reader, blocks = self._readers.popleft()
+            if (numbered_block := next(blocks, None)) is None:
+                continue
+            self._readers.append((reader, blocks))
+            number, block = numbered_block
+            count = len(block.sequences.rows)
+            owners = (np.arange(count) + self._first_owner(reader, number)) % self._ranks
+            reader.blocks, reader.items = number + 1, reader.items + count
+            self._counts += np.bincount(owners, minlength=self._ranks)
+            return block if self._ranks == 1 else block.take(np.flatnonzero(owners == self._rank)).compact()
+
+    def _first_owner(self, reader: _Reader, block: int) -> int:
+        """The rank that gets a block's first item. It changes, so that no rank is always given the odd items."""
+        run: int = self._shares[reader.turn].run
+        if not self._deals_blocks:
+            return run + reader.items
+        # Multiples of the golden ratio spread evenly, also for a worker that sees only every second or third block.
+        return run + (block * _GOLDEN_RATIO & 0xFFFFFFFF) * self._ranks // 0x100000000
+
+    def _blocks(self, start: _Reader) -> Iterator[tuple[int, Encoded]]:
+        """The blocks that are left of a share, each with its number."""
+        share, packer = self._shares[start.turn], self._recipe.packer
+        for number, portions in enumerate(self._groups(Share(share.run) if self._deals_blocks else share)):
+            if self._deals_blocks and number % share.step != share.start:
+                continue
+            # Fillers repeat the first item of all, which a resumed pass must find again to make the same last buffer.
+            needs_spare = self._fills and self._spare is None and start.turn == 0
+            if number < start.blocks and not needs_spare:
+                continue
+            blocks = list(map(self._encoded, portions))
+            block = blocks[0] if len(blocks) == 1 else Encoded.join(blocks)
+            block = packer.pack_all(block) if packer else block
+            if needs_spare and len(block.sequences.rows):
+                self._spare = block.take(np.zeros(1, np.int64)).compact()
+            if number >= start.blocks:
+                yield number, block
+
+    def _groups(self, share: Share) -> Iterator[list[Portion]]:
+        """Portions, as many together as packing needs. They are known without tokenizing, so skipping is cheap."""
+        group, size, seen = list[Portion](), 0, 0
+        for portion in chain.from_iterable(map(self._recipe.parts.read, self._runs[share.run])):
+            if self._recipe.parts.has_one_reader and portion.first == 0:
+                self._check_first_rows(portion)
+            rows, seen = portion.rows[(share.start - seen) % share.step :: share.step], seen + len(portion.rows)
+            if len(rows):
+                group.append(portion._replace(rows=rows))
+                size += portion.columns.weights(rows).sum() if self._least_bytes else 0
+                if size >= self._least_bytes:
+                    yield group
+                    group, size = [], 0
+        if group:
+            yield group
+
+    def _encoded(self, portion: Portion) -> Encoded:
+        columns, rows, first, file = portion
+        recipe = self._recipe
+        if recipe.packer:
+            recipe.packer.check_columns(columns, recipe.pipeline)
+        with rows_from(first, file and file.path):
+            block = Encoded(recipe.pipeline, columns.row_data, recipe.pipeline.encode(columns, rows)).compact()
+            row_data = block.row_data
+            labels = None if row_data.labels is None else recipe.label_type(row_data.labels)
+        assert row_data.numbers is not None
+        files = (
+            {SOURCE_FILE: ColumnPicker([str(file.path)] * len(row_data.numbers))}
+            if file and recipe.parts.names_files
+            else {}
+        )
+        return block._replace(
+            row_data=row_data._replace(labels=labels, kept=row_data.kept | files, numbers=row_data.numbers + first)
+        )
+
+
+def _check(buffer: Encoded) -> str:
+    ready = buffer.sequences
+    assert isinstance(ready, Templated)
+    ids, bounds, *_ = ready.planes["input_ids"]
+    return digest(buffer.row_data.numbers_of(ready.rows), lengths_of(bounds), ids[:4096].astype(np.int64))

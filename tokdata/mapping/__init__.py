@@ -1,1 +1,0 @@
-"""The doors that store ids: `datasets.map`, Ray's `map_batches` and `tokdata encode`."""

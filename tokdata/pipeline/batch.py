@@ -1,0 +1,113 @@
+"""What comes out: a batch of model inputs, and the items that it is made from."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import torch
+from torch.utils.data._utils.collate import collate, default_collate_fn_map
+
+from tokdata.compat.transfer import by_value
+from tokdata.core.planes import FILLER, SOURCE_ROW
+from tokdata.pipeline.origin import Origin
+
+
+class Filler(int):
+    """The index of an item that is repeated only to give a rank a batch for its last step."""
+
+
+class Batch(dict[str, torch.Tensor]):
+    """A dict of model inputs and nothing else, so that `model(**batch)` is safe.
+
+    `batch.extras` holds the rest: a list for each kept column, and under "source_row" a tensor
+    with the row of the source that each row of the batch came from.
+
+    >>> from tokdata import Encoder
+    >>> batch = Encoder("wordlevel")(["a b", "ab"])
+    >>> batch["input_ids"].tolist(), batch.extras["source_row"].tolist()
+    ([[5, 6], [7, 0]], [0, 1])
+    """
+
+    def __init__(
+        self,
+        inputs: Mapping[str, torch.Tensor] | Iterable[tuple[str, torch.Tensor]] = (),
+        extras: dict[str, Any] | None = None,
+        origin: Origin | None = None,
+    ) -> None:
+        super().__init__(inputs)
+        self.extras: dict[str, Any] = {} if extras is None else extras
+        self.origin = origin
+
+    @property
+    def is_filler(self) -> bool:
+        """Whether it repeats rows only so that this rank keeps step with the others. Leave it out of metrics."""
+        return all(self.extras.get(FILLER) or [False])
+
+    def _map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Batch":
+        inputs = {name: change(value) if torch.is_tensor(value) else value for name, value in self.items()}
+        return Batch(inputs, dict(self.extras), self.origin)
+
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Batch":
+        """A batch with the inputs on `device`. The extras stay where they are."""
+        if isinstance(device, torch.dtype):
+            raise TypeError(f"Batch.to takes a device, not {device}: a cast would change the ids.")
+        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> "Batch":
+        """A batch with the inputs in pinned memory. `DataLoader(pin_memory=True)` calls this."""
+        return self._map(torch.Tensor.pin_memory)
+
+    def copy(self) -> "Batch":
+        return self._map(lambda tensor: tensor)
+
+    def __repr__(self) -> str:
+        shapes = {name: "×".join(map(str, v.shape)) if torch.is_tensor(v) else repr(v) for name, v in self.items()}
+        groups = {shape: ", ".join(name for name in shapes if shapes[name] == shape) for shape in shapes.values()}
+        return f"<Batch of {'; '.join(f'{names}: {shape}' for shape, names in groups.items())}>"
+
+    def _repr_html_(self) -> str | None:
+        from tokdata.report.view.chips import batch_html  # Which reads batches.
+
+        return batch_html(self) if getattr(self.get("input_ids"), "ndim", 0) == 2 else None
+
+
+ForkingPickler.register(Batch, by_value)
+
+
+class Item(dict[str, torch.Tensor]):
+    """One row's model inputs, with its source row and kept columns in `extras`."""
+
+    extras: dict[str, Any]
+    origin: Origin | None = None
+    is_pack = False
+
+
+def without_fillers(rows: Sequence[Any]) -> Sequence[Any]:
+    """One filler is needed, and only where a batch would have no other row."""
+    return [row for row in rows if not getattr(row, "extras", {}).get(FILLER)] or rows[:1]
+
+
+def gather_extras(extras: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The extras of a batch, from those of its rows."""
+    names = dict.fromkeys(name for row in extras for name in row)
+    columns: dict[str, Any] = {name: [row.get(name) for row in extras] for name in names}
+    if SOURCE_ROW in columns and all(isinstance(row, int) for row in columns[SOURCE_ROW]):
+        columns[SOURCE_ROW] = torch.tensor(columns[SOURCE_ROW])
+    return columns
+
+
+def _stack(items: Sequence[Item], *, collate_fn_map: Any) -> Batch:
+    if len({len(item.get("input_ids", ())) for item in items}) > 1:
+        raise ValueError(
+            "These rows differ in length, so torch's default collate cannot stack them. Pass "
+            "collate_fn=dataset.collate to the DataLoader, or fix the width with padding='max_length'."
+        )
+    items = without_fillers(items)
+    if getattr(items[0], "is_pack", False):
+        raise ValueError("Packs need their own collate function to keep documents apart: collate_fn=packed.collate.")
+    inputs = collate([dict(item) for item in items], collate_fn_map=collate_fn_map)
+    return Batch(inputs, gather_extras([getattr(item, "extras", {}) for item in items]), items[0].origin)
+
+
+# torch's documented hook. Left alone, it would give the whole batch the extras of its first row.
+default_collate_fn_map[Item] = _stack

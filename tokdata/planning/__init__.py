@@ -1,0 +1,1 @@
+"""Which items go in which batch or pack, and on which rank. Saved states depend on the results."""

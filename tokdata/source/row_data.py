@@ -1,0 +1,79 @@
+"""What travels beside a row's tokens: its label, its kept columns and its number."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tokdata.core.ragged import Array
+from tokdata.source.changes import MappedFiles
+from tokdata.source.table import Column
+
+_JOINED_UP_TO = 64 << 20
+
+
+class ColumnPicker:
+    """A column to pick rows from. `order` gives each row's place in it."""
+
+    def __init__(self, column: Column, order: Array | None = None) -> None:
+        self._order = order
+        if isinstance(column, list):
+            self._chunks = [column[:]]  # Copied, as the text is.
+        else:
+            # Arrow would join the chunks for each `take`. A large column stays where it is.
+            self._chunks = [column.combine_chunks()] if column.nbytes < _JOINED_UP_TO else column.chunks
+        self._starts = np.cumsum([0, *map(len, self._chunks)])
+
+    def __len__(self) -> int:
+        return int(self._starts[-1]) if self._order is None else len(self._order)
+
+    def take(self, rows: Array) -> list[Any]:
+        rows = rows if self._order is None else self._order[rows]
+        if len(self._chunks) > 1:
+            numbers = self._starts.searchsorted(rows, "right") - 1
+            places = zip(numbers.tolist(), (rows - self._starts[numbers]).tolist(), strict=True)
+            return [self._chunks[number][place].as_py() for number, place in places]
+        (column,) = self._chunks
+        if isinstance(column, pa.Array):
+            return list(column.take(rows).to_pylist())
+        return [column[row] for row in rows.tolist()]
+
+
+class RowData(NamedTuple):
+    labels: Array | None
+    kept: dict[str, ColumnPicker]
+    numbers: Array | None = None
+    """Each row's number in its source, where that is not its position."""
+    fillers: Array | None = None
+    """Which rows are fillers, if any is."""
+    mapped_files: MappedFiles | None = None
+    """The files that kept columns or stored ids still lie in when a batch is made."""
+
+    def check_unchanged(self, rows: Array) -> None:
+        if self.mapped_files is not None:
+            self.mapped_files.check(rows)
+
+    def numbers_of(self, rows: Array) -> Array:
+        return rows.copy() if self.numbers is None else self.numbers.take(rows)
+
+    def kept_bytes(self) -> int:
+        """An estimate, from a few rows."""
+        samples = [(kept, np.linspace(0, len(kept) - 1, 16).astype(int)) for kept in self.kept.values() if len(kept)]
+        return sum(len(kept) * (len(repr(kept.take(rows))) // len(rows) + 56) for kept, rows in samples)
+
+    @classmethod
+    def join(cls, parts: Sequence[tuple["RowData", Array]]) -> "RowData":
+        """The given rows of each part, one after another."""
+        for row_data, rows in parts:
+            row_data.check_unchanged(rows)
+        labels = [row_data.labels[rows] for row_data, rows in parts if row_data.labels is not None]
+        kept = {
+            name: ColumnPicker([value for row_data, rows in parts for value in row_data.kept[name].take(rows)])
+            for name in parts[0][0].kept
+        }
+        numbers = np.concatenate([row_data.numbers_of(rows) for row_data, rows in parts])
+        fillers = None
+        if any(row_data.fillers is not None for row_data, _ in parts):
+            fillers = np.concatenate([np.zeros(len(r), bool) if f.fillers is None else f.fillers[r] for f, r in parts])
+        return cls(np.concatenate(labels) if labels else None, kept, numbers, fillers)

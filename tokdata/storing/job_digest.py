@@ -1,0 +1,65 @@
+"""What tells one `tokdata encode` job from another. Each shard's footer holds it, so it is a stored format."""
+
+import hashlib
+from collections.abc import Sequence
+
+from tokdata.config.settings import Padding, Settings, Truncation
+from tokdata.pipeline.pipeline import Pipeline
+from tokdata.source.files.file import File
+from tokdata.source.selection import Selection
+
+
+def job_digest(files: Sequence[File], pipeline: Pipeline, selection: Selection) -> str:
+    """Of the files' paths, sizes and modification times, the tokenizer, the rules and the columns.
+
+    The hashed text is spelt out here, so that it does not follow the names of classes and fields. A new option that
+    changes the output must be appended, and only where it does not have its default value.
+    """
+    library = pipeline.config.library
+    stamps = [(file.stamp.path, file.stamp.size, file.stamp.modified_ns) for file in files]
+    text = (
+        f"({stamps!r}, {library.config!r}, {_settings(pipeline.settings)}, {_selection(selection)}, "
+        f"{library.split_special_tokens!r})"
+    )
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def changes_digest(files: Sequence[File]) -> str:
+    """Of the files' times of change, which tell a file from a replacement of equal size and modification time."""
+    return hashlib.sha256(repr([file.stamp.changed_ns for file in files]).encode()).hexdigest()
+
+
+def _settings(settings: Settings) -> str:
+    return (
+        f"Settings(truncation={_truncation(settings.truncation)}, padding={_padding(settings.padding)}, "
+        f"add_special_tokens={settings.add_special_tokens!r}, type_ids={settings.type_ids!r}, "
+        f"special_tokens_mask={settings.special_tokens_mask!r}, position_ids={settings.position_ids!r}, "
+        f"first_position={settings.first_position!r}, offsets={settings.offsets!r}, "
+        f"refuse_unknown={settings.refuse_unknown!r}, on_missing={settings.on_missing!r}, "
+        f"max_row_bytes={settings.max_row_bytes!r})"
+    )
+
+
+def _truncation(rule: Truncation | None) -> str:
+    if rule is None:
+        return "None"
+    return (
+        f"Truncation(max_length={rule.max_length!r}, strategy={rule.strategy!r}, from_left={rule.from_left!r}, "
+        f"stride={rule.stride!r}, windows={rule.windows!r}, set_by_file={rule.set_by_file!r}, "
+        f"stride_yields={rule.stride_yields!r})"
+    )
+
+
+def _padding(rule: Padding) -> str:
+    return (
+        f"Padding(length={rule.length!r}, multiple={rule.multiple!r}, on_left={rule.on_left!r}, id={rule.id!r}, "
+        f"type_id={rule.type_id!r})"
+    )
+
+
+def _selection(selection: Selection) -> str:
+    return (
+        f"Selection(text={selection.text!r}, pair={selection.pair!r}, labels={selection.labels!r}, "
+        f"classes={selection.classes!r}, keep={selection.keep!r}, declared={selection.declared!r}, "
+        f"as_typed={selection.as_typed!r}, also={selection.also!r})"
+    )

@@ -1,0 +1,174 @@
+"""Encodes one run of consecutive files into shards, carrying on after those that are already there."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from tokdata.core.messages import rows_from
+from tokdata.source.files.file import Chunk, File
+from tokdata.source.files.json_shape import count_keys
+from tokdata.source.files.shards import FORMAT_VERSION, MARK_KEY, read_mark
+from tokdata.source.late import PartSelector
+from tokdata.storing.mapper import Mapper
+
+SHARD_BYTES = 256 << 20
+"""Of Arrow in memory, before compression."""
+_RUN_BYTES = 32 << 20
+_MOST_KEPT_KEYS = 1000
+
+
+class Run(NamedTuple):
+    number: int
+    files: list[File]
+
+
+def runs_of(files: Sequence[File]) -> list[Run]:
+    """Small files share a run, so that they do not each make a shard."""
+    runs, size = list[Run](), _RUN_BYTES
+    for file in files:
+        if size + file.size > _RUN_BYTES or not runs:
+            runs.append(Run(len(runs), []))
+            size = 0
+        runs[-1].files.append(file)
+        size += file.size
+    return runs
+
+
+class _Piece(NamedTuple):
+    table: pa.Table
+    counts: dict[str, int]
+    rows_read: int
+    bytes_read: float
+
+
+def kept_column(chunk: Chunk, name: str) -> pa.Array | pa.ChunkedArray:
+    """As it was typed, and all null if the chunk lacks it."""
+    if not chunk.matches(name):
+        return pa.nulls(chunk.count)
+    column = chunk.text(chunk.find(name, "keep"))
+    if not isinstance(column, list):
+        return column
+    try:
+        kind = pa.infer_type(column) if column else pa.null()
+        if (keys := count_keys(kind)) > _MOST_KEPT_KEYS:
+            raise ValueError(
+                f"The kept column {name!r} of {chunk.file.path} has {keys:,} different keys, and Parquet would need a "
+                f"column for each. The limit is {_MOST_KEPT_KEYS:,}. Store it as JSON text, or leave it out."
+            )
+        return pa.array(column, kind)
+    except (pa.ArrowException, OverflowError) as error:
+        raise ValueError(f"The kept column {name!r} of {chunk.file.path} fits no one type: {error}") from None
+
+
+class Job(NamedTuple):
+    mapper: Mapper
+    selector: PartSelector
+    schema: pa.Schema
+    staging: Path
+    identity: dict[str, str]
+    """Digests of all that decides the output."""
+    tokenizer: str
+
+    def write(self, run: Run) -> Iterator[float]:
+        """Yields the bytes of input read so far."""
+        shards = staged_shards(self, run)
+        last = shards and read_mark(pyarrow.parquet.read_metadata(shards[-1]), shards[-1])
+        if last and last["is_last"]:
+            yield sum(file.size for file in run.files)
+            return
+        pieces, number, is_last = self._pieces(run, last["rows_read"] if last else 0), len(shards), False
+        piece = next(pieces, None)
+        while not is_last:
+            path = self.staging / f"run-{run.number}-{number}.shard"
+            counts, size, rows_read = Counter(rows=0, tokens=0, cut=0, skipped=0), 0, 0
+            # The helper compresses and writes one piece while the next is tokenized.
+            with _Shard(path, self.schema) as shard, ThreadPoolExecutor(1) as helper:
+                while piece and size < SHARD_BYTES:
+                    writing: Future[None] = helper.submit(shard.writer.write_table, piece.table)
+                    counts.update(piece.counts)
+                    size, rows_read = size + piece.table.nbytes, piece.rows_read
+                    yield piece.bytes_read
+                    piece = next(pieces, None)
+                    writing.result()
+                is_last, number = piece is None, number + 1
+                mark = {"version": FORMAT_VERSION, "tokenizer": self.tokenizer, **self.identity, **counts}
+                shard.finish(mark | {"name": path.name, "rows_read": rows_read, "is_last": is_last})
+
+    def _pieces(self, run: Run, done: int) -> Iterator[_Piece]:
+        rows_read = bytes_before = 0
+        for file in run.files:
+            for chunk in file.chunks(self.mapper.selection.wanted()):
+                fresh_from, rows_read = max(done - rows_read, 0), rows_read + chunk.count
+                if fresh_from < chunk.count:
+                    with rows_from(chunk.first, file.path):
+                        table, counts = self._encode(chunk, fresh_from)
+                    yield _Piece(table, counts, rows_read, bytes_before + chunk.progress * file.size)
+            bytes_before += file.size
+
+    def _encode(self, chunk: Chunk, start: int) -> tuple[pa.Table, dict[str, int]]:
+        columns = self.selector.later(chunk, chunk.count)
+        rows = columns.rows[np.searchsorted(columns.rows, start) :]
+        pipeline = self.mapper.pipeline
+        whole, truncate = pipeline.tokenize(columns, rows), pipeline.layout(pair=pipeline.is_pair(columns)).truncate
+        encoded = self.mapper.stored(columns, pipeline.fit(columns, whole))
+        kept = {name: kept_column(chunk, name).take(encoded.rows) for name in columns.selection.keep}
+        table = pa.table(kept | encoded.columns)
+        try:
+            # A cast alone would drop the keys that the first rows' objects did not have.
+            widened = pa.unify_schemas([self.schema, table.schema], promote_options="permissive")
+            if not all(own.type == other.type for own, other in zip(self.schema, widened, strict=True)):
+                raise TypeError(
+                    ", ".join(f"{field.name}: {field.type}" for field in widened if field not in self.schema)
+                )
+        except (pa.ArrowException, TypeError) as error:
+            raise ValueError(
+                f"From row {chunk.first} of {chunk.file.path} on, a column has another type than in the first rows "
+                f"({error}). Give it one type throughout, or leave it out."
+            ) from None
+        cut, skipped = truncate.count_cut(whole) if truncate else 0, chunk.count - start - len(rows)
+        counts = {"rows": len(table), "tokens": encoded.token_count, "cut": cut, "skipped": skipped}
+        return table.cast(self.schema), counts
+
+
+def staged_shards(job: Job, run: Run) -> list[Path]:
+    shards = list[Path]()
+    while (path := job.staging / f"run-{run.number}-{len(shards)}.shard").exists():
+        shards.append(path)
+    return shards
+
+
+class _Shard:
+    """Gets its name only when it is whole and on the disk."""
+
+    def __init__(self, path: Path, schema: pa.Schema) -> None:
+        self._path, self._open = path, path.with_suffix(".open")
+        self._file = self._open.open("wb")
+        self.writer = pyarrow.parquet.ParquetWriter(
+            self._file, schema, compression="zstd", use_dictionary=["input_ids.list.element"], write_statistics=False
+        )
+
+    def __enter__(self) -> "_Shard":
+        return self
+
+    def finish(self, mark: dict[str, Any]) -> None:
+        self.writer.add_key_value_metadata({MARK_KEY: json.dumps(mark)})
+        self.writer.close()
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        self._file.close()
+        self._open.rename(self._path)
+
+    def __exit__(self, *_: object) -> None:
+        self._open.unlink(missing_ok=True)
+        for handle in (self.writer, self._file):
+            with suppress(OSError):  # After a failed write, which is the error to report.
+                handle.close()
