@@ -12,6 +12,8 @@ from weakref import WeakKeyDictionary, WeakSet
 import tokenizers
 from torch.utils.data import get_worker_info
 
+from tokdata.compat.tokenizer_state import component_as_json
+
 Spec = dict[str, Any]
 """A component of a config, as JSON."""
 
@@ -47,10 +49,6 @@ def _ordinary_errors() -> Iterator[None]:
         # The library's message can quote the whole file.
         message = str(error)
         raise LibraryError(message if len(message) < 200 else f"{message[:90]} ... {message[-90:]}") from None
-
-
-def _spec(component: Any) -> Spec | None:
-    return None if component is None else json.loads(component.__getstate__())
 
 
 def members(spec: Spec | None) -> list[Spec]:
@@ -100,9 +98,9 @@ class Library:
             tokenizer = self._tokenizer = tokenizers.Tokenizer.from_str(config)
         self.truncation: Spec | None = tokenizer.truncation
         self.padding: Spec | None = tokenizer.padding
-        self.normalizers = members(_spec(tokenizer.normalizer))
-        self.pre_tokenizers = members(_spec(tokenizer.pre_tokenizer))
-        self.processors = members(_spec(tokenizer.post_processor))
+        self.normalizers = members(component_as_json(tokenizer.normalizer))
+        self.pre_tokenizers = members(component_as_json(tokenizer.pre_tokenizer))
+        self.processors = members(component_as_json(tokenizer.post_processor))
         self.model_type = type(tokenizer.model).__name__
         self.added_tokens = [
             AddedToken(token_id, *(getattr(token, field) for field in AddedToken._fields[1:]))
@@ -148,7 +146,10 @@ class Library:
         collects = gc.isenabled()
         gc.disable()
         try:
-            spec = _spec(self._tokenizer.model) if self.model_type == "Unigram" else json.loads(self.config)["model"]
+            if self.model_type == "Unigram":
+                spec = component_as_json(self._tokenizer.model)
+            else:
+                spec = json.loads(self.config)["model"]
         finally:
             if collects:
                 gc.enable()

@@ -8,17 +8,18 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
 from enum import IntEnum
-from itertools import takewhile
-from multiprocessing.context import get_spawning_popen
 from traceback import walk_stack
 from typing import Any, SupportsIndex
 
 from tokdata.compat.shared_memory import SharedNumbers
+from tokdata.compat.spawning import is_pickled_for_a_worker
 from tokdata.core.ragged import Array
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 60
 _row_name: ContextVar[Callable[[int], str]] = ContextVar("row_name", default=str)
+"""Turns the position of a row into what a message calls it."""
+_LIBRARY_PACKAGES = {"tokdata", "torch", "datasets", "functools"}
 
 
 def excerpt(value: object) -> str:
@@ -36,12 +37,13 @@ def _numbering(name: Callable[[int], str]) -> Iterator[None]:
 
 
 def rows_from(first: int, file: object = None) -> AbstractContextManager[None]:
-    """Within this, rows are part of a larger source, and messages number them as it does."""
-    return _numbering(lambda row: f"{first + row}" + (f" of {file}" if file else ""))
+    """Within this block, messages call row 0 row `first`, and name `file` if one is given."""
+    suffix = f" of {file}" if file else ""
+    return _numbering(lambda row: f"{first + row}{suffix}")
 
 
 def numbered_by(rows: Array) -> AbstractContextManager[None]:
-    """Within this, each position stands for one of `rows`, and messages name that."""
+    """Within this block, messages call the row at position i row `rows[i]`."""
     outer = _row_name.get()
     return _numbering(lambda position: outer(int(rows[position])))
 
@@ -52,16 +54,23 @@ def number(row: SupportsIndex) -> str:
 
 
 def visible(text: str) -> str:
-    """Control characters as escapes, so that text cannot steer a terminal or turn a line around."""
-    return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    """Escape control characters, so that text cannot send commands to a terminal or reverse a line's direction."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def listing(names: Iterable[object], most: int = 30) -> str:
+    """The first `most` names with commas between them, and a count of the rest."""
     shown = [excerpt(name) for name in names]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+    text = ", ".join(shown[:most])
+    if len(shown) > most:
+        text += f" and {len(shown) - most} more"
+    return text
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence to end an error with, naming the choice nearest to a misspelt word. Empty if none is near."""
     close = get_close_matches(word, list(choices), n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
 
@@ -71,14 +80,14 @@ class TokdataWarning(UserWarning):
 
 
 class Notice(IntEnum):
+    """The kinds of warning. An encoder gives each at most once."""
+
     VANISHED = 0
     CUT = 1
     TOO_LONG = 2
 
 
-def is_for_a_worker() -> bool:
-    """Whether the pickle that is being made goes to a process that is being started."""
-    return get_spawning_popen() is not None
+is_for_a_worker = is_pickled_for_a_worker
 
 
 class Notices:
@@ -88,10 +97,13 @@ class Notices:
         self._given = SharedNumbers(len(Notice))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Any other copy starts afresh, so that a warning changes no fingerprint in `datasets`."""
-        return Notices, (), vars(self) if is_for_a_worker() else None
+        if is_pickled_for_a_worker():
+            return Notices, (), vars(self)
+        # Any other copy starts afresh, so that giving a warning does not change a fingerprint in `datasets`.
+        return Notices, (), None
 
     def due(self, notice: Notice) -> bool:
+        """Whether this warning has not been given yet."""
         return not self._given.values[notice]
 
     def give(self, notice: Notice, message: str) -> None:
@@ -102,5 +114,10 @@ class Notices:
 
 def _users_level() -> int:
     """The `stacklevel` that points a warning at the user's own line, and not into this package or a loader."""
-    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in walk_stack(sys._getframe(1)))
-    return 1 + sum(1 for _ in takewhile({"tokdata", "torch", "datasets", "functools"}.__contains__, packages))
+    level = 1
+    for frame, _ in walk_stack(sys._getframe(1)):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in _LIBRARY_PACKAGES:
+            break
+        level += 1
+    return level

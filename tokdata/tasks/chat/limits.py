@@ -16,6 +16,8 @@ from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
+from tokdata.compat.jinja import through_filter
+
 METER = "the meter"
 """The variable that holds a rendering's `Meter`. No template can spell this name."""
 BASE_STEPS = 1_000_000
@@ -128,21 +130,17 @@ def _with_checked_width(pad: Callable[..., str]) -> Callable[..., str]:
     return checked
 
 
-def _through(name: str, node: nodes.Expr) -> nodes.Filter:
-    return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
-
-
 class _Metering(NodeTransformer):
     """Passes a template's expressions through the three filters above."""
 
     def visit_For(self, node: nodes.For) -> nodes.Node:
         self.generic_visit(node)
-        node.iter = _through("_looped", cast(nodes.Expr, node.iter))
+        node.iter = through_filter("_looped", cast(nodes.Expr, node.iter))
         return node
 
     def visit_Output(self, node: nodes.Output) -> nodes.Node:
         # Whatever is written is counted anyway, so its outermost expression needs no check of its own.
-        node.nodes = [_through("_written", self._within(child)) for child in node.nodes]
+        node.nodes = [through_filter("_written", self._within(child)) for child in node.nodes]
         return node
 
     def _within(self, node: nodes.Expr) -> nodes.Expr:
@@ -154,13 +152,13 @@ class _Metering(NodeTransformer):
         return node
 
     def visit_Add(self, node: nodes.Expr) -> nodes.Node:
-        return _through("_built", self._within(node))
+        return through_filter("_built", self._within(node))
 
     visit_Concat = visit_Mod = visit_Add
 
     def visit_Filter(self, node: nodes.Filter) -> nodes.Node:
         self.generic_visit(node)
-        return _through("_built", node) if node.name in _GROWING_FILTERS else node
+        return through_filter("_built", node) if node.name in _GROWING_FILTERS else node
 
 
 class LimitedSandbox(ImmutableSandboxedEnvironment):

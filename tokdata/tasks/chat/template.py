@@ -12,6 +12,7 @@ import jinja2.ext
 import jinja2.nodes
 import jinja2.parser
 
+from tokdata.compat.jinja import flatten_globals, render_without_copying
 from tokdata.config.locate import Config
 from tokdata.config.rules import Rules
 from tokdata.config.settings import MAX_ROW_BYTES
@@ -54,7 +55,7 @@ def _compiled(source: str) -> jinja2.Template:
         template = sandbox.metered(source)
     except jinja2.TemplateSyntaxError as error:
         raise ValueError(f"The chat template is not valid Jinja, at line {error.lineno}: {error}") from None
-    template.globals = dict(template.globals)  # Each render copies them, which is slow from a ChainMap.
+    flatten_globals(template)
     return template
 
 
@@ -102,5 +103,4 @@ class ChatTemplate:
             "add_generation_prompt": prompt, "strftime_now": self._date,
             METER: Meter(messages, tools, self._max_characters),
         }  # fmt: skip
-        # `template.render` does the same, but copies the variables three times.
-        return "".join(template.root_render_func(template.new_context(variables, shared=True)))
+        return render_without_copying(template, variables)
