@@ -10,15 +10,21 @@ _PROBES = ("a", "Hello, World's 12345 cafés.", "x = f(y)\n    ab  CCl", "中文
 
 
 def _ids(library: Library, text: str) -> list[int] | None:
+    """The ids of a text, or None if they are random or the tokenizer fails on it."""
+    if library.option("dropout"):
+        return None
     try:
-        return None if library.option("dropout") else library.encode([text], offsets=False)[0].ids
+        return library.encode([text], offsets=False)[0].ids
     except LibraryError:
         return None
 
 
 @once_for_each
 def tokenizer_fingerprint(library: Library) -> str:
-    """Goes by what the tokenizer does, not by how its file is written, which each version and wrapper changes."""
+    """A digest of the vocabulary, the merges, the template and the ids of a few texts.
+
+    The file itself is not hashed, because each version of `tokenizers` and each wrapper writes it differently.
+    """
     facts = [
         sorted(library.vocabulary().items()),
         library.merges() if library.model_type == "BPE" else None,

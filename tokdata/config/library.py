@@ -19,6 +19,8 @@ Spec = dict[str, Any]
 
 
 class Encoding(Protocol):
+    """What tokdata reads of a `tokenizers.Encoding`."""
+
     ids: list[int]
     tokens: list[str]
     offsets: list[tuple[int, int]]
@@ -41,6 +43,7 @@ class LibraryError(ValueError):
 
 @contextmanager
 def _ordinary_errors() -> Iterator[None]:
+    """Raise LibraryError in place of the library's bare Exception, and of a Rust panic, which is no Exception."""
     try:
         yield
     except BaseException as error:
@@ -66,11 +69,13 @@ def is_tokenizer(candidate: object) -> bool:
 
 
 def config_of(tokenizer: Any) -> str:
+    """A `tokenizers` tokenizer as the text of a tokenizer.json."""
     with _ordinary_errors():
         return str(tokenizer.to_str())
 
 
 def _blank(**components: Spec) -> Any:
+    """A tokenizer with no vocabulary, which is the way to build a component from its JSON."""
     model = {"type": "WordLevel", "vocab": {}, "unk_token": ""}
     return tokenizers.Tokenizer.from_str(json.dumps({"model": model, **components}))
 
@@ -83,7 +88,9 @@ def splitter(spec: Spec) -> Callable[[str], list[tuple[str, tuple[int, int]]]]:
 def normalizer(specs: Sequence[Spec]) -> Callable[[str], str]:
     """Normalizers in sequence, as a function."""
     sequence = {"type": "Sequence", "normalizers": list(specs)}
-    return _ordinary_errors()(_blank(normalizer=sequence).normalizer.normalize_str)  # type: ignore[no-any-return]
+    normalize: Callable[[str], str] = _blank(normalizer=sequence).normalizer.normalize_str
+    with_ordinary_errors = _ordinary_errors()
+    return with_ordinary_errors(normalize)
 
 
 class Library:
@@ -117,11 +124,12 @@ class Library:
 
     @cached_property
     def key(self) -> str:
+        """A digest of the config's text."""
         return hashlib.sha1(self.config.encode(), usedforsecurity=False).hexdigest()
 
     @classmethod
     def loaded(cls, key: str | None) -> "Library | None":
-        """One in this process with that key."""
+        """A library with this `key` that is alive in this process, if there is one."""
         return next((library for library in list(cls._loaded) if library.key == key), None)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -141,9 +149,12 @@ class Library:
 
     @cached_property
     def model(self) -> Spec:
-        """The model as JSON. Unigram's comes from the library, whose reading of the scores is the one that counts."""
+        """The model as JSON. It is large, so call `forget_model` when done with it.
+
+        Unigram's comes from the library, whose JSON parser rounds some scores differently from Python's.
+        """
         # Collections triggered by a few hundred thousand new lists would triple the time.
-        collects = gc.isenabled()
+        was_collecting = gc.isenabled()
         gc.disable()
         try:
             if self.model_type == "Unigram":
@@ -151,12 +162,12 @@ class Library:
             else:
                 spec = json.loads(self.config)["model"]
         finally:
-            if collects:
+            if was_collecting:
                 gc.enable()
         return spec or {}
 
     def forget_model(self) -> None:
-        """Free the model's JSON, keeping the two facts that are wanted later."""
+        """Free the model's JSON, after caching the two properties that would otherwise parse it again."""
         if "model" in self.__dict__:
             _ = self.unknown_id, self.largest_id
             del self.model
@@ -170,7 +181,7 @@ class Library:
     def merges(self) -> tuple[list[str], list[str]]:
         """The left and the right side of each of BPE's merges, by rank."""
         merges = self.model["merges"]
-        if merges and isinstance(merges[0], str):
+        if merges and isinstance(merges[0], str):  # Older files write a merge as "left right".
             sides = " ".join(merge for merge in merges if not merge.startswith("#version")).split(" ")
             return sides[:-1:2], sides[1::2]
         return [left for left, _ in merges], [right for _, right in merges]
@@ -188,6 +199,7 @@ class Library:
         return int(self._tokenizer.get_vocab_size(with_added_tokens=with_added_tokens))
 
     def model_id(self, token: str) -> int | None:
+        """A token's id in the model's own vocabulary, which leaves out added tokens."""
         token_id: int | None = self._tokenizer.model.token_to_id(token)
         return token_id
 
@@ -207,14 +219,14 @@ class Library:
             return [encode([text], add_special_tokens=False)[0] for text in texts]
 
     def words(self, text: str) -> list[str]:
-        """What the model is given for a text."""
+        """The words that the model is given for a text, after normalizing and splitting."""
         normalize, split = self._tokenizer.normalizer, self._tokenizer.pre_tokenizer
         with _ordinary_errors():
             text = text if normalize is None else normalize.normalize_str(text)
             return [text] if split is None else [word for word, _ in split.pre_tokenize_str(text)]
 
     def encode_words(self, words: Sequence[str]) -> tuple[list[list[int]], list[int]]:
-        """The model's ids for ready-split words, and how many bytes of each word they stand for."""
+        """The model's ids for each word, and how many of its bytes they cover: fewer if some vanished."""
         with _ordinary_errors():
             tokenized = list(map(self._tokenizer.model.tokenize, words))
         ids = [[token.id for token in tokens] for tokens in tokenized]
@@ -231,7 +243,7 @@ Fact = TypeVar("Fact")
 
 
 def once_for_each(function: Callable[[Library], Fact]) -> Callable[[Library], Fact]:
-    """Remembers a slow fact about a tokenizer for as long as that lives."""
+    """Cache a slow function of a library, without making the library outlive its users."""
     known: WeakKeyDictionary[Library, Fact] = WeakKeyDictionary()
 
     @wraps(function)

@@ -29,6 +29,7 @@ class Config(NamedTuple):
 
 
 def load_config(tokenizer: object, split_special_tokens: bool | None) -> Config:
+    """Load a path, a bundled name or a Hub id, or copy a `tokenizers` or `transformers` tokenizer."""
     if isinstance(tokenizer, str | os.PathLike):
         name = os.fspath(tokenizer)
         path = _find(name, may_be_a_name=isinstance(tokenizer, str))
@@ -53,12 +54,14 @@ def load_config(tokenizer: object, split_special_tokens: bool | None) -> Config:
 
 
 def _from_transformers(tokenizer: Any, name: str, loaded: Library) -> Config:
+    """Add what a `transformers` tokenizer knows beyond its backend, of which `loaded` is a copy."""
     folder = _local_folder(tokenizer.name_or_path)
     files = _read_model_files(folder)
     keys = ("model_max_length", "padding_side", "truncation_side", "chat_template")
     settings = {key: getattr(tokenizer, key) for key in keys} | tokenizer.special_tokens_map
     settings["tokenizer_class"] = type(tokenizer).__name__
-    if "config.json" not in files:  # Many models share a class, so its list is only a second best.
+    # Many models share a tokenizer class, so its list of inputs counts only if the model's own file is missing.
+    if "config.json" not in files:
         settings["model_input_names"] = tokenizer.model_input_names
     model = describe_model({"config.json": files.get("config.json", {}), "tokenizer_config.json": settings})
     model = model._replace(padding_side=tokenizer.padding_side, truncation_side=tokenizer.truncation_side)
@@ -70,9 +73,11 @@ def _from_transformers(tokenizer: Any, name: str, loaded: Library) -> Config:
         truncation = {"strategy": at_load["truncation_strategy"], "stride": at_load.get("stride", 0)}
         truncation["max_length"] = at_load["max_length"]
     padding = None
-    if "pad_token_type_id" in at_load:  # That it padded is on record, but only the file says to what width.
-        saved = folder and folder / _CONFIG_FILE
-        padding = (_load(_read(saved), name, False) if saved and saved.is_file() else loaded).padding
+    if "pad_token_type_id" in at_load:  # This shows that the file pads, but only the file says to what width.
+        if folder is not None and (folder / _CONFIG_FILE).is_file():
+            padding = _load(_read(folder / _CONFIG_FILE), name, split_special_tokens=False).padding
+        else:
+            padding = loaded.padding
     return Config(name, loaded, model, truncation, padding)
 
 
@@ -89,6 +94,7 @@ def _local_folder(name: str) -> Path | None:
 
 
 def _find(name: str, may_be_a_name: bool) -> Path:
+    """The path of a config. With `may_be_a_name`, a name that is no local path may be bundled or on the Hub."""
     path = Path(name).expanduser()
     if name and path.is_file():
         return path
@@ -105,6 +111,7 @@ def _find(name: str, may_be_a_name: bool) -> Path:
 
 
 def _download(name: str) -> Path:
+    """Fetch a Hub model's tokenizer.json and the small files beside it, and return the former's path."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
@@ -133,17 +140,25 @@ def _read(path: Path) -> str:
     try:
         return path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise ValueError(f"{path} is not a `tokenizers` config: it is not UTF-8 text.") from None
+        raise ValueError(f"{path} is not a `tokenizers` config: it is not UTF-8 text. Pass a tokenizer.json.") from None
 
 
 def _read_model_files(folder: Path | None) -> dict[str, Spec]:
+    """Those of the model's files that the folder has, as JSON under their file names."""
+    if folder is None:
+        return {}
     files = {}
-    for path in [folder / name for name in MODEL_FILES if (folder / name).is_file()] if folder else []:
+    for name in MODEL_FILES:
+        path = folder / name
+        if not path.is_file():
+            continue
         try:
-            files[path.name] = dict(json.loads(path.read_bytes()))
+            files[name] = dict(json.loads(path.read_bytes()))
         except (TypeError, ValueError) as error:
-            raise ValueError(f"{path}, one of the model's files, is not a JSON object: {error}") from None
-    if folder and (folder / CHAT_FILE).is_file():
+            raise ValueError(
+                f"{path}, one of the model's files, is not a JSON object: {error}. Repair or remove it."
+            ) from None
+    if (folder / CHAT_FILE).is_file():
         files[CHAT_FILE] = {"chat_template": _read(folder / CHAT_FILE)}
     return files
 
@@ -156,6 +171,7 @@ def _load(text: str, name: str, split_special_tokens: bool) -> Library:
 
 
 def _diagnose(text: str, name: str, error: LibraryError) -> str:
+    """The message for a file that `tokenizers` cannot load, which says what the file seems to be instead."""
     not_a_config = f"{name} is not a `tokenizers` config:"
     if text.startswith("version https://git-lfs"):
         return f"{not_a_config} it is a Git LFS pointer. Run `git lfs pull` to fetch the real file."

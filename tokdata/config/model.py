@@ -13,7 +13,7 @@ _ROBERTA_FAMILY = frozenset({
     "mpnet", "roberta", "roberta-prelayernorm", "xlm-roberta", "xlm-roberta-xl", "xmod",
 })  # fmt: skip
 _ROBERTA_TOKENIZERS = ("Camembert", "Longformer", "Luke", "MPNet", "Roberta", "XLMRoberta")
-# Evidence of segment embeddings, for files that do not count them.
+# These models and tokenizer classes take type ids, even if their files give no `type_vocab_size`.
 _SEGMENTED_MODELS = ("funnel", "xlnet")
 _SEGMENTED_TOKENIZERS = (
     "Albert", "BertTokenizer", "BertJapanese", "ConvBert", "Electra", "FNet", "Funnel", "MobileBert",
@@ -28,6 +28,7 @@ class Model(NamedTuple):
     takes_type_ids: bool | None = None
     max_length: int | None = None
     first_position: int | None = None
+    """The position id of a row's first token."""
     pad_token: str | int | None = None
     eos_token: str | int | None = None
     padding_side: str | None = None
@@ -35,13 +36,16 @@ class Model(NamedTuple):
     model_type: str | None = None
     chat_template: str | None = None
     named_tokens: tuple[tuple[str, str], ...] = ()
-    """Such as ("bos_token", "<s>")."""
+    """Each special token that the files name, with its role, such as ("bos_token", "<s>")."""
 
 
 def describe_model(files: dict[str, Spec]) -> Model:
-    config, settings, special = (files.get(name, {}) for name in MODEL_FILES)
+    """Read the facts from the model's files, which are given as JSON under their file names."""
+    config = files.get("config.json", {})
+    settings = files.get("tokenizer_config.json", {})
+    special = files.get("special_tokens_map.json", {})
     if not config.keys() & {"model_type", "architectures", "type_vocab_size"}:
-        config = {}  # Plenty of programs have a config.json of their own.
+        config = {}  # It is not a model's: plenty of programs have a config.json of their own.
     chat_template = _chat_template(files.get(CHAT_FILE) or settings)
     if not config and not settings and not special:
         return Model(chat_template=chat_template)
@@ -60,10 +64,12 @@ def describe_model(files: dict[str, Spec]) -> Model:
 
 
 def _is_role(key: str) -> bool:
+    """Whether a key names a token, as "bos_token" does. "add_bos_token" is a flag."""
     return key.endswith("_token") and not key.startswith("add_")
 
 
 def _chat_template(settings: Spec) -> str | None:
+    """The chat template, or the one called "default" if there are several."""
     found = settings.get("chat_template")
     if isinstance(found, list):
         found = {entry["name"]: entry["template"] for entry in found}
@@ -71,6 +77,7 @@ def _chat_template(settings: Spec) -> str | None:
 
 
 def _takes_type_ids(config: Spec, settings: Spec) -> bool:
+    """Whether the model has segment embeddings. The most reliable evidence is looked at first."""
     architectures = config.get("architectures") or []
     generates = any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in architectures)
     if config.get("model_type") in _SEGMENTED_MODELS:
@@ -85,13 +92,22 @@ def _takes_type_ids(config: Spec, settings: Spec) -> bool:
 
 
 def _first_position(config: Spec, settings: Spec) -> int:
+    """The position id of a row's first token: just past the pad id for the RoBERTa family, and otherwise 0."""
     if config:
+        if config.get("model_type") not in _ROBERTA_FAMILY:
+            return 0
         pad_id = config.get("pad_token_id")
-        return (1 if pad_id is None else pad_id) + 1 if config.get("model_type") in _ROBERTA_FAMILY else 0
-    return 2 if str(settings.get("tokenizer_class")).startswith(_ROBERTA_TOKENIZERS) else 0
+    else:
+        if not str(settings.get("tokenizer_class")).startswith(_ROBERTA_TOKENIZERS):
+            return 0
+        pad_id = None
+    if pad_id is None:
+        pad_id = 1  # RoBERTa's own.
+    return int(pad_id) + 1
 
 
 def _max_length(config: Spec, settings: Spec, first_position: int) -> int | None:
+    """The most tokens that the model takes: what its tokenizer states, or else how many positions it has."""
     stated = settings.get("model_max_length")
     if isinstance(stated, int | float) and 0 < stated < _UNLIMITED:
         return int(stated)
@@ -100,6 +116,7 @@ def _max_length(config: Spec, settings: Spec, first_position: int) -> int | None
 
 
 def _token(role: str, config: Spec, *tokenizer_files: Spec) -> str | int | None:
+    """The token with a role such as "pad_token": its text from the tokenizer's files, or its id from `config`."""
     for file in tokenizer_files:
         token: Any = file.get(role)
         if token:

@@ -10,12 +10,12 @@ Side = Literal["left", "right"]
 
 
 class Rules(TypedDict, total=False):
-    """Keyword arguments that every door takes. None means that the rule is not given."""
+    """The keyword arguments that the encoder, dataset, stream, collator and mapper share. None means not given."""
 
     max_length: int | None
     """The most ids in a row, special ones included. Turns truncation on."""
     truncation: bool | Literal["longest_first", "only_first", "only_second", "do_not_truncate", "error"] | None
-    """Which text of a pair gives way. "error" refuses a row that is too long."""
+    """Whether to cut long rows, and which text of a pair to cut. "error" refuses a row that is too long."""
     truncation_side: Side | None
     stride: int | None
     """How many tokens neighbouring windows share."""
@@ -47,16 +47,21 @@ class Rules(TypedDict, total=False):
 
 
 def _allowed(hint: Any) -> list[Any]:
-    """The types and the literal values that a rule's annotation admits."""
-    kinds = [kind for kind in get_args(hint) if kind is not type(None)]
-    return [choice for kind in kinds for choice in (get_args(kind) if get_origin(kind) else [kind])]
+    """The types and values that an annotation admits: `bool | Literal["a"] | None` gives [bool, "a"]."""
+    allowed: list[Any] = []
+    for kind in get_args(hint):
+        if get_origin(kind) is Literal:
+            allowed.extend(get_args(kind))
+        elif kind is not type(None):
+            allowed.append(kind)
+    return allowed
 
 
 _ALLOWED = {name: _allowed(hint) for name, hint in get_type_hints(Rules).items()}
 
 
 def check_rules(rules: Mapping[str, Any]) -> Rules:
-    """The rules that were given, once their names and values are known to be right."""
+    """Check each rule's name and value, and return those that are not None."""
     checked = {}
     for name, value in rules.items():
         if name not in _ALLOWED:
@@ -78,5 +83,6 @@ def _check_value(name: str, value: object) -> object:
     if type(value) in allowed or (isinstance(value, str) and value in allowed):
         return value
     words = [{bool: "True, False", str: "a string"}.get(choice, repr(choice)) for choice in allowed]
-    error = ValueError if any(isinstance(choice, str) for choice in allowed) else TypeError
+    takes_named_values = any(isinstance(choice, str) for choice in allowed)
+    error = ValueError if takes_named_values else TypeError
     raise error(f"{name} takes {', '.join(words)}; got {excerpt(value)}.")

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from tokdata.config.library import Library
 from tokdata.config.locate import Config
+from tokdata.config.precedence import FILE, choose
 from tokdata.config.rules import Rules
 
 _PAD_NAMES = ("<pad>", "[PAD]", "<PAD>", "[pad]", "<|pad|>", "<|padding|>", "<|finetune_right_pad_id|>")
@@ -16,6 +17,7 @@ _MASK_NAMES = ("[MASK]", "<mask>", "<MASK>", "<|mask|>")
 
 
 def _first_known(library: Library, given: Iterable[str | int | None], names: tuple[str, ...]) -> int | None:
+    """The id of the first token that the vocabulary has: of `given` (tokens or ids), and then of `names`."""
     # Of the conventional names, those of special tokens come first: a vocabulary may hold "</s>" as plain text.
     special = {token.content for token in library.added_tokens if token.special}
     for candidate in [*given, *sorted(names, key=lambda name: name not in special)]:
@@ -30,19 +32,26 @@ def _end(config: Config, rules: Rules) -> int | None:
 
 
 def check_named_tokens(library: Library, rules: Rules) -> None:
+    """Refuse a rule that names a token which the vocabulary lacks."""
     for role in ("pad_token", "eos_token", "mask_token"):
-        if isinstance(token := rules.get(role), str) and library.id_of(token) is None:
-            raise ValueError(f"{role}={token!r} is not in the vocabulary, and tokdata never adds to it.")
+        token = rules.get(role)
+        if isinstance(token, str) and library.id_of(token) is None:
+            raise ValueError(
+                f"{role}={token!r} is not in the vocabulary, and tokdata never adds to it. Pass a token that it has."
+            )
 
 
 def pad_id(config: Config, rules: Rules) -> int:
-    if config.padding and "pad_token" not in rules:
-        saved: int = config.padding["pad_id"]
-        if config.library.token_of(saved) is None:
-            raise ValueError(f"The config's pad id, {saved}, is not in the vocabulary. Pass pad_token=.")
-        return saved
-    found = _first_known(config.library, [rules.get("pad_token"), config.model.pad_token], _PAD_NAMES)
-    if found is None and (found := _end(config, rules)) is None:
+    """The id to pad with. A tokenizer that has no pad token pads with its end token."""
+    chosen = choose("pad_token", config, rules)
+    if chosen.origin == FILE:
+        if config.library.token_of(chosen.value) is None:
+            raise ValueError(f"The config's pad id, {chosen.value}, is not in the vocabulary. Pass pad_token=.")
+        return int(chosen.value)
+    found = _first_known(config.library, [chosen.value], _PAD_NAMES)
+    if found is None:
+        found = _end(config, rules)
+    if found is None:
         raise ValueError(
             f"{config.name} has neither a pad token nor an end token. Pass pad_token= with any token of its "
             "vocabulary: pads are masked by position, so the choice does not affect the model."
@@ -51,22 +60,26 @@ def pad_id(config: Config, rules: Rules) -> int:
 
 
 def end_id(config: Config, rules: Rules) -> int:
-    if (found := _end(config, rules)) is None:
+    found = _end(config, rules)
+    if found is None:
         raise ValueError(f"{config.name} has no end token. Pass eos_token= with a token of its vocabulary.")
     return found
 
 
 def mask_id(config: Config, rules: Rules) -> int:
     given = [rules.get("mask_token"), dict(config.model.named_tokens).get("mask_token")]
-    if (found := _first_known(config.library, given, _MASK_NAMES)) is None:
+    found = _first_known(config.library, given, _MASK_NAMES)
+    if found is None:
         raise ValueError(f"{config.name} has no mask token. Pass mask_token= with a token that its text never uses.")
     return found
 
 
 def template_tokens(config: Config, rules: Rules) -> dict[str, str]:
-    """The tokens that a chat template knows by name."""
-    library, tokens = config.library, dict(config.model.named_tokens)
-    if not tokens:  # Where the model's files name some, one that they leave out is meant to be absent.
+    """The variables through which a chat template writes special tokens, such as {"bos_token": "<s>"}."""
+    library = config.library
+    tokens = dict(config.model.named_tokens)
+    # Guess only if the model's files name no token at all. Otherwise one that they leave out is meant to be absent.
+    if not tokens:
         guessed = {"bos_token": _first_known(library, [], _START_NAMES), "eos_token": _end(config, rules)}
         tokens = {role: str(library.token_of(found)) for role, found in guessed.items() if found is not None}
     return tokens | {role: str(token) for role, token in rules.items() if role.endswith("_token")}

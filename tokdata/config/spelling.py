@@ -8,11 +8,16 @@ _FALLBACK = re.compile("<0x([0-9A-F]{2})>")
 
 
 def _byte_symbols() -> str:
-    """How a byte-level vocabulary spells each byte: as itself if visible, else from U+0100 on."""
-    stand_ins = map(chr, range(256, 512))
-    return "".join(
-        chr(byte) if chr(byte).isprintable() and byte != ord(" ") else next(stand_ins) for byte in range(256)
-    )
+    """The character that spells each byte in a byte-level vocabulary: itself if visible, else one from U+0100 on."""
+    symbols = []
+    next_stand_in = 0x100
+    for byte in range(256):
+        if chr(byte).isprintable() and byte != ord(" "):
+            symbols.append(chr(byte))
+        else:
+            symbols.append(chr(next_stand_in))
+            next_stand_in += 1
+    return "".join(symbols)
 
 
 BYTE_SYMBOLS = _byte_symbols()
@@ -20,6 +25,8 @@ _BYTES = str.maketrans(BYTE_SYMBOLS, bytes(range(256)).decode("latin-1"))
 
 
 class Spelling:
+    """Turns a token back into its text: "Ġthe" and "▁the" both give b" the"."""
+
     def __init__(self, library: Library) -> None:
         steps = [*library.normalizers, *library.pre_tokenizers]
         markers = [step["replacement"] for step in steps if step["type"] == "Metaspace"]
@@ -27,11 +34,12 @@ class Spelling:
             step["content"] for step in steps if step.get("pattern") == {"String": " "} and step["type"] == "Replace"
         ]
         self.space_marker: str | None = next(filter(None, markers), None)
+        """The character that stands for a space in the vocabulary, such as "▁"."""
         self.is_byte_level = any(step["type"] == "ByteLevel" for step in steps)
         self._added = {token.content for token in library.added_tokens}
 
     def __call__(self, token: str) -> bytes:
-        """UTF-8, which may begin or end inside a character."""
+        """The token's text as UTF-8, which may begin or end inside a character."""
         if token in self._added:
             return token.encode()
         if self.is_byte_level:
