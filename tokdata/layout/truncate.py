@@ -10,11 +10,16 @@ from tokdata.core.ragged import Array, Segments, Tokens, lengths_of
 
 _STRATEGIES = {"longest_first": 0, "error": 0, "only_first": 1, "only_second": 2}
 NO_ROWS = np.empty((0, 2), np.int64)
+"""The bounds that a kernel is given for a second text where there is none."""
 
 
 @kernel
 def _cut(first: Array, second: Array, budget: int, strategy: int, from_left: bool, kept: Array) -> tuple[int, int]:
-    """Fill `kept` with the new bounds; return the first row cut and the first that cannot be, or -1."""
+    """Cut each row to `budget` tokens. `first` and `second` are the bounds of its texts, with shape (rows, 2).
+
+    The new bounds go to `kept`, with shape (2 texts, rows, 2). `strategy` is a value of `_STRATEGIES`. Returns the
+    first row that was cut and the first that cannot be, each -1 if there is none.
+    """
     first_cut = -1
     for row in range(len(first)):
         a = first[row, 1] - first[row, 0]
@@ -48,6 +53,7 @@ class Truncator:
         self.rule = truncation
         self._second_leads = template.texts[0] == SECOND
         self.budget = truncation.max_length - template.special_count
+        """How many tokens of text a row may have."""
         kind = "pair" if SECOND in template.texts else "row"
         if self.budget < 1:
             raise ValueError(
@@ -61,13 +67,13 @@ class Truncator:
             )
 
     def __call__(self, whole: Segments) -> tuple[Segments, int]:
-        """The rows as they are kept, and the position of the first that lost tokens (-1 for none)."""
+        """The rows after truncation, or their windows, and the position of the first that lost tokens (or -1)."""
         first, second, rows = whole
         rule = self.rule
-        kept = np.empty((2, len(rows), 2), np.int64)
+        bounds = np.empty((2, len(rows), 2), np.int64)
         first_cut, failed = _cut(
             first.bounds, second.bounds if second else NO_ROWS,
-            self.budget, _STRATEGIES[rule.strategy], rule.from_left, kept,
+            self.budget, _STRATEGIES[rule.strategy], rule.from_left, bounds,
         )  # fmt: skip
         if failed >= 0:
             other = "first" if rule.strategy == "only_second" else "second"
@@ -78,54 +84,91 @@ class Truncator:
             )
         if first_cut < 0:
             return whole, -1
-        cut = Segments(first.within(kept[0]), second and second.within(kept[1]), rows)
-        return (self._windows(whole, cut), -1) if rule.windows else (cut, first_cut)
+        cut = Segments(first.within(bounds[0]), None if second is None else second.within(bounds[1]), rows)
+        if rule.windows:
+            return self._windows(whole, cut), -1
+        return cut, first_cut
 
     def count_cut(self, whole: Segments) -> int:
         """How many rows lose tokens."""
-        lengths = sum(lengths_of(tokens.bounds) for tokens in whole[:2] if tokens)
-        return 0 if self.rule.windows else int(np.count_nonzero(lengths > self.budget))
+        if self.rule.windows:
+            return 0
+        lengths = lengths_of(whole.first.bounds)
+        if whole.second is not None:
+            lengths = lengths + lengths_of(whole.second.bounds)
+        return int(np.count_nonzero(lengths > self.budget))
 
     def needs_full_lengths(self, sequences: Segments) -> bool:
-        """Whether an odd token is left over for the longer of two texts that both pass the budget."""
+        """Whether both texts of a pair must be tokenized in full.
+
+        "longest_first" gives the last token of an odd budget to the longer text. If tokenizing stopped early in both,
+        we cannot tell which that is.
+        """
         first, second, _ = sequences
         if second is None or self.budget % 2 == 0 or self.rule.strategy != "longest_first":
             return False
         return bool((np.minimum(lengths_of(first.bounds), lengths_of(second.bounds)) > self.budget).any())
 
     def _windows(self, whole: Segments, cut: Segments) -> Segments:
-        texts = [(full, kept) for full, kept in zip(whole[:2], cut[:2], strict=True) if full and kept]
-        counts = [self._window_count(full, kept, whole.rows) for full, kept in texts]
-        outer, inner = (counts[::-1] if self._second_leads else [*counts, np.ones_like(counts[0])])[:2]
+        """Every window of every row. `cut` has each row's first window, and a pair gives every combination of two."""
+        first_counts = self._window_count(whole.first, cut.first, whole.rows)
+        if whole.second is None or cut.second is None:
+            source, first_numbers, _ = _combinations(first_counts, np.ones_like(first_counts))
+            return Segments(self._slide(whole.first, cut.first, source, first_numbers), None, whole.rows[source])
 
-        totals = outer * inner
-        source = np.repeat(np.arange(len(totals)), totals)
-        place = np.arange(len(source)) - (totals.cumsum() - totals)[source]
-        # After the main row come the later outer windows, and only then the rest of the first one.
-        total, width = totals[source], inner[source]
-        cell = np.where(place > total - width, place - (total - width), place + width - 1) * (place > 0)
-        numbers = np.divmod(cell, width)[:: -1 if self._second_leads else 1]
-
-        windows = [self._slide(*text, source, number) for text, number in zip(texts, numbers, strict=False)]
-        return Segments(windows[0], windows[1] if whole.second else None, whole.rows[source])
+        second_counts = self._window_count(whole.second, cut.second, whole.rows)
+        if self._second_leads:
+            source, second_numbers, first_numbers = _combinations(second_counts, first_counts)
+        else:
+            source, first_numbers, second_numbers = _combinations(first_counts, second_counts)
+        first = self._slide(whole.first, cut.first, source, first_numbers)
+        second = self._slide(whole.second, cut.second, source, second_numbers)
+        return Segments(first, second, whole.rows[source])
 
     def _step(self, size: Array) -> Array:
-        step: Array = size - (np.minimum(self.rule.stride, size // 2) if self.rule.stride_yields else self.rule.stride)
+        """For windows of each `size`, how many tokens one starts after the one before."""
+        overlap = np.minimum(self.rule.stride, size // 2) if self.rule.stride_yields else self.rule.stride
+        step: Array = size - overlap
         return step
 
-    def _window_count(self, full: Tokens, kept: Tokens, rows: Array) -> Array:
-        size = lengths_of(kept.bounds)
-        rest, step = lengths_of(full.bounds) - size, self._step(size)
-        for stuck in np.flatnonzero((rest > 0) & (step < 1))[:1]:
+    def _window_count(self, full: Tokens, cut: Tokens, rows: Array) -> Array:
+        """For each row, how many windows as long as `cut` it takes to cover `full`."""
+        size = lengths_of(cut.bounds)
+        rest = lengths_of(full.bounds) - size
+        step = self._step(size)
+        stuck = np.flatnonzero((rest > 0) & (step < 1))
+        if len(stuck):
             raise ValueError(
-                f"Row {number(rows[stuck])} keeps {size[stuck]} tokens of one text, so its windows cannot overlap by "
-                f"stride={self.rule.stride}. Lower stride or raise max_length."
+                f"Row {number(rows[stuck[0]])} keeps {size[stuck[0]]} tokens of one text, so its windows cannot "
+                f"overlap by stride={self.rule.stride}. Lower stride or raise max_length."
             )
-        counts: Array = 1 - (-rest // np.maximum(step, 1))
-        return counts
+        later_windows: Array = -(-rest // np.maximum(step, 1))  # Rounded up.
+        return 1 + later_windows
 
-    def _slide(self, full: Tokens, kept: Tokens, source: Array, number: Array) -> Tokens:
-        shift = number * self._step(lengths_of(kept.bounds))[source]
-        moved = kept.bounds[source] + (-shift if self.rule.from_left else shift)[:, None]
+    def _slide(self, full: Tokens, cut: Tokens, source: Array, numbers: Array) -> Tokens:
+        """For each i, window `numbers[i]` of the row at position `source[i]`. Window 0 is `cut`."""
+        shift = numbers * self._step(lengths_of(cut.bounds))[source]
+        if self.rule.from_left:
+            shift = -shift
+        moved = cut.bounds[source] + shift[:, None]
         limits = full.bounds[source]
         return full.within(moved.clip(limits[:, :1], limits[:, 1:]))
+
+
+def _combinations(outer_counts: Array, inner_counts: Array) -> tuple[Array, Array, Array]:
+    """Combine each window of a row's outer text with each of its inner text, in the order of `tokenizers`.
+
+    The outer text is the one that comes first in the template. With two windows of each, the order of (outer, inner)
+    is (0, 0), (1, 0), (1, 1), (0, 1): the rest of the first outer window comes last. Returns three arrays with an
+    entry for each combination: the position of its row, its outer window and its inner window.
+    """
+    totals = outer_counts * inner_counts
+    source = np.repeat(np.arange(len(totals)), totals)
+    place = np.arange(len(source)) - (totals.cumsum() - totals)[source]  # It counts from 0 within each row.
+    # A row's combinations form a grid, with a line for each outer window. Its cells are numbered line by line.
+    width = inner_counts[source]
+    later_cells = totals[source] - width
+    cell = np.where(place > later_cells, place - later_cells, place + width - 1)
+    cell[place == 0] = 0
+    outer, inner = np.divmod(cell, width)
+    return source, outer, inner

@@ -19,6 +19,7 @@ _NO_PADDING = Padding(None, 1, False, 0, 0)
 
 @kernel
 def _longest(slots: Array, first: Array, second: Array, lengths: Array) -> int:
+    """Fill `lengths` with each row's length under the template `slots`, and return the longest."""
     longest = 0
     for row in range(len(first)):
         length = 0
@@ -32,6 +33,7 @@ def _longest(slots: Array, first: Array, second: Array, lengths: Array) -> int:
 
 @kernel
 def _place(lengths: Array, width: int, bounds: Array) -> int:
+    """Fill `bounds` for rows that lie back to back, each padded to at least `width`. Return their total size."""
     at = 0
     for row in range(len(lengths)):
         bounds[row, 0], at = at, at + max(lengths[row], width)
@@ -41,6 +43,7 @@ def _place(lengths: Array, width: int, bounds: Array) -> int:
 
 @inlined
 def _fill(line: Array, at: int, count: int, value: int) -> None:
+    """Write `value` `count` times, from `line[at]` on."""
     if value == 0 and count > 1:  # A constant zero compiles to memset, which is faster on long stretches.
         for step in range(count):
             line[unsigned(at + step)] = 0
@@ -54,7 +57,11 @@ def _write(
     slots: Array, planes: Array, first_ids: Array, first: Array, second_ids: Array, second: Array,
     lengths: Array, width: int, on_left: bool, first_position: int, out: Array,
 ) -> None:  # fmt: skip
-    """`planes[p]` holds what each slot writes to `out[p]`, and then that plane's pad. Rows lie back to back."""
+    """Write every row to each line of `out`, back to back, padded to `width`.
+
+    `planes[p]` holds what each slot writes to `out[p]`, and then that plane's pad. `first` and `second` are the bounds
+    of each row's texts in `first_ids` and `second_ids`, and `lengths` has its length before padding.
+    """
     # The ids come last, which gives rows that lie far apart in memory time to arrive.
     for row in range(len(first)):
         prefetch(first_ids, first[row, 0])
@@ -83,13 +90,19 @@ def _write(
 
 
 class Writer:
-    """Each of `planes` lists what each slot writes, and then its pad."""
+    """Applies a template and pads, for several planes at once. A plane is one output, such as the ids or the mask.
+
+    Each of `slots` is FIRST, SECOND, or a number from 0 up for a single token. Each of `planes` lists what each slot
+    writes (VALUES, POSITIONS or a constant), and then the value to pad with. Positions count from `start`.
+    """
 
     def __init__(
         self, slots: Sequence[int], planes: Sequence[Sequence[int]], padding: Padding = _NO_PADDING, start: int = 0
     ) -> None:
-        self._slots, self._planes = np.array(slots, np.int64), np.array(planes, np.int64)
-        self._padding, self._first_position = padding, start
+        self._slots = np.array(slots, np.int64)
+        self._planes = np.array(planes, np.int64)
+        self._padding = padding
+        self._first_position = start
 
     def lengths(self, first: Tokens, second: Tokens | None) -> tuple[Array, int]:
         """Each row's length before padding, and the longest."""
@@ -104,7 +117,7 @@ class Writer:
         )  # fmt: skip
 
     def padded(self, first: Tokens, second: Tokens | None = None) -> tuple[Array, int]:
-        """A matrix for each plane, and the longest row's length."""
+        """An array of shape (planes, rows, width), and the longest row's length before padding."""
         lengths, longest = self.lengths(first, second)
         width = self._padding.width(longest)
         out = np.empty((len(self._planes), len(lengths) * width), np.int64)
@@ -117,7 +130,8 @@ class Writer:
         """Each plane with its rows back to back, and padded only up to `width`."""
         lengths, _ = self.lengths(first, second)
         bounds = np.empty((len(lengths), 2), np.int64)
-        out = np.empty((len(self._planes), _place(lengths, width, bounds)), dtype)
+        size = _place(lengths, width, bounds)
+        out = np.empty((len(self._planes), size), dtype)
         self._write(first, second, lengths, width, out)
         return [Tokens(out[plane], bounds) for plane in range(len(out))]
 
@@ -129,4 +143,7 @@ def joined(slots: Sequence[int], first: Tokens, second: Tokens | None = None, *,
 
 @lru_cache(64)
 def _joiner(*slots: int) -> Writer:
-    return Writer(slots, [[*(max(slot, VALUES) for slot in slots), 0]])
+    """A writer of one plane, in which a text writes its own values and any other slot writes itself."""
+    writes = [slot if slot >= 0 else VALUES for slot in slots]
+    unused_pad = 0
+    return Writer(slots, [[*writes, unused_pad]])

@@ -11,6 +11,8 @@ from tokdata.planning.order import draw_below, seed_of, shuffle, sorted_by
 
 
 class Options(NamedTuple):
+    """What decides an epoch's batches. The names of the fields are keys in saved states."""
+
     batch_size: int | None
     max_tokens: int | None
     by_length: bool
@@ -32,21 +34,29 @@ class Options(NamedTuple):
 
 
 class Plan(NamedTuple):
+    """The batches of one epoch. In each step, every rank takes one batch."""
+
     items: Array
+    """Indices into the dataset, with those of a batch side by side."""
     bounds: Array
-    """For each step and rank, its stretch of `items`. An empty one calls for a filler."""
+    """Shape (steps, ranks, 2): where each batch starts and ends in `items`."""
     batch_count: int
-    """Before the batches were shared among the ranks."""
+    """How many batches there were before some were split or dropped to give every rank as many."""
 
     def batch(self, step: int, rank: int) -> list[int]:
+        """The indices of one batch. A rank that has none gets a filler, so that it still takes part in the step."""
         start, end = self.bounds[step, rank].tolist()
-        return self.items[start:end].tolist() or [Filler(self.items[start - 1])]
+        if start == end:
+            return [Filler(self.items[start - 1])]
+        indices: list[int] = self.items[start:end].tolist()
+        return indices
 
     def items_from(self, step: int) -> Array:
-        """Those that are left after some steps, in the dataset's order."""
+        """The items that the steps before `step` do not use, in the dataset's order."""
         is_left = np.zeros(self.items.max(initial=0) + 1, np.bool_)
         is_left[self.items] = True
-        is_left[self.items[positions_in(self.bounds[:step].reshape(-1, 2))]] = False
+        used = self.items[positions_in(self.bounds[:step].reshape(-1, 2))]
+        is_left[used] = False
         return np.flatnonzero(is_left).astype(self.items.dtype)
 
 
@@ -66,6 +76,7 @@ def _stir(items: Array, widths: Array, most_rows: int, most_tokens: int, seed: i
 
 @kernel
 def _cut(widths: Array, most_rows: int, most_tokens: int, edges: Array) -> int:
+    """Fill batches in order, write to `edges` where each starts and the last ends, and return how many there are."""
     count = rows = widest = edges[0] = 0
     for at in range(len(widths)):
         if rows == most_rows or (rows + 1) * max(widest, widths[at], 1) > most_tokens:
@@ -77,30 +88,36 @@ def _cut(widths: Array, most_rows: int, most_tokens: int, edges: Array) -> int:
 
 
 def _evened(edges: Array, world_size: int) -> Array:
-    """Halve the fullest batches until the last step has one for each rank. Only single rows leave a rank short."""
-    for _ in range(-(len(edges) - 1) % world_size):
+    """Halve the fullest batches until their number is a multiple of `world_size`.
+
+    Halving a batch of one row makes an empty one, which happens only if no batch has more.
+    """
+    lacking = -(len(edges) - 1) % world_size
+    for _ in range(lacking):
         sizes = np.diff(edges)
-        batch = len(sizes) - 1 - sizes[::-1].argmax()
-        edges = np.insert(edges, batch + 1, edges[batch] + (sizes[batch] + 1) // 2)
+        last_fullest = len(sizes) - 1 - sizes[::-1].argmax()
+        edges = np.insert(edges, last_fullest + 1, edges[last_fullest] + (sizes[last_fullest] + 1) // 2)
     return edges
 
 
 def _edges(widths: Array, most_rows: int, most_tokens: int) -> Array:
-    """Where batches begin and end if each is filled in turn."""
+    """Fill each batch in turn. Batch b holds the items from `edges[b]` up to `edges[b + 1]`."""
     edges = np.empty(len(widths) + 2, np.int64)
     return edges[: _cut(widths, most_rows, most_tokens, edges) + 1]
 
 
 def _edges_of_at_most(count: int, items: Array, widths: Array, most_rows: int, most_tokens: int) -> Array:
-    """Sorts ever more of the first items by width, until the batches are few enough. Changes `items` and `widths`.
+    """The edges of at most `count` batches, found by sorting ever more of the first `items` and `widths` in place.
 
     No order needs fewer batches than the wholly sorted one, so this reaches any count that some order has given.
     """
-    edges, sorted_count = _edges(widths, most_rows, most_tokens), len(items) // 1024 + 1
+    edges = _edges(widths, most_rows, most_tokens)
+    sorted_count = len(items) // 1024 + 1
     while len(edges) - 1 > count and sorted_count < 2 * len(items):
         sorted_count *= 2
         order = np.argsort(-widths[:sorted_count], kind="stable")
-        items[:sorted_count], widths[:sorted_count] = items[order], widths[order]
+        items[:sorted_count] = items[order]
+        widths[:sorted_count] = widths[order]
         edges = _edges(widths, most_rows, most_tokens)
     return edges
 
@@ -115,16 +132,19 @@ def _split_to(count: int, edges: Array) -> Array:
 
 
 def plan(items: Array, widths: Array | None, options: Options, epoch: int, batch_count: int | None = None) -> Plan:
-    """Changes `items`. `widths` has each item of the dataset's padded width, if the options need it.
+    """Plan one epoch's batches of `items`, which are indices into the dataset and may be reordered in place.
 
-    Under `max_tokens`, `batch_count` is how many batches to make: the number that another epoch has.
+    `widths` holds the padded width of every item of the dataset, or is None if the options do not need it. Under
+    `max_tokens`, `batch_count` is how many batches to make, so that this epoch has as many as another.
     """
-    world_size, seeds = options.world_size, [seed_of(options.seed, epoch, use) for use in range(3)]
-    most_rows, most_tokens = options.batch_size or len(items), options.max_tokens or 2**62
+    world_size = options.world_size
+    item_seed, stir_seed, step_seed = (seed_of(options.seed, epoch, use) for use in range(3))
+    most_rows = options.batch_size or len(items)
+    most_tokens = options.max_tokens or 2**62
     if most_rows < 0 or most_tokens < 0 or world_size < 1:  # A sampler checks its own, but not those of a saved state.
         raise ValueError(f"The saved state is damaged: it holds {options}. Start without the state.")
     if options.shuffle:
-        shuffle(items, seeds[0])
+        shuffle(items, item_seed)
     if options.drop_last and options.max_tokens is None:
         items = items[: len(items) - len(items) % max(most_rows * world_size, 1)]
     if widths is None:
@@ -134,25 +154,27 @@ def plan(items: Array, widths: Array | None, options: Options, epoch: int, batch
             items, _ = sorted_by(items, widths.max(initial=0) - widths[items])
         widths = widths[items]
         if options.by_length and options.shuffle:
-            _stir(items[::-1], widths[::-1], most_rows, most_tokens, seeds[1])
+            _stir(items[::-1], widths[::-1], most_rows, most_tokens, stir_seed)
         if batch_count is None:
             edges = _edges(widths, most_rows, most_tokens)
         else:
             edges = _split_to(batch_count, _edges_of_at_most(batch_count, items, widths, most_rows, most_tokens))
-    return Plan(items, _steps(edges, options, seeds), len(edges) - 1)
+    return Plan(items, _steps(edges, options, drop_seed=stir_seed, order_seed=step_seed), len(edges) - 1)
 
 
-def _steps(edges: Array, options: Options, seeds: list[int]) -> Array:
-    """For each step and rank, where its batch begins and ends."""
+def _steps(edges: Array, options: Options, *, drop_seed: int, order_seed: int) -> Array:
+    """Group the batches into steps of one for each rank, and return `Plan.bounds`."""
     world_size = options.world_size
     if not options.drop_last:
         edges = _evened(edges, world_size)
-    # Neighbouring batches make a step, which gives the ranks like work.
     bounds = np.stack([edges[:-1], edges[1:]], axis=1)
-    if spare := len(bounds) % world_size:
-        start = seeds[1] % (len(bounds) - spare + 1) if options.shuffle else len(bounds) - spare
+    spare = len(bounds) % world_size
+    if spare:
+        # Dropping the last batches every time would always lose the shortest rows, if they are sorted by length.
+        start = drop_seed % (len(bounds) - spare + 1) if options.shuffle else len(bounds) - spare
         bounds = np.delete(bounds, slice(start, start + spare), axis=0)
     steps = np.arange(len(bounds) // world_size)
     if options.by_length and options.shuffle:
-        shuffle(steps, seeds[2])
+        shuffle(steps, order_seed)
+    # Neighbouring batches make a step, which gives the ranks similar amounts of work.
     return bounds.reshape(-1, world_size, 2)[steps]

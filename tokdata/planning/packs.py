@@ -10,7 +10,11 @@ from tokdata.planning.order import numbered, sorted_by
 
 
 class PackPlan(NamedTuple):
-    """Pieces are documents, or the parts of split ones. Those of a pack are together, in the source's order."""
+    """Which pieces make up each pack. A piece is a document, or one part of a document that is split.
+
+    `documents`, `starts` and `sizes` have an entry for each piece. The pieces of a pack lie together, in the source's
+    order.
+    """
 
     documents: Array
     starts: Array
@@ -20,14 +24,16 @@ class PackPlan(NamedTuple):
     """The first piece of each pack, and one past the last."""
 
     def take(self, packs: Array) -> "PackPlan":
+        """The plan of only these packs, in the order given."""
         bounds = np.stack([self.edges[:-1].take(packs), self.edges[1:].take(packs)], axis=1)
-        pieces, edges = positions_in(bounds), np.append(0, np.diff(bounds).cumsum())
+        pieces = positions_in(bounds)
+        edges = np.append(0, np.diff(bounds).cumsum())
         return PackPlan(self.documents[pieces], self.starts[pieces], self.sizes[pieces], edges)
 
 
 @inlined
 def _least_room(occupied: Array, size: int) -> int:
-    """The first set bit from `size` on, or -1."""
+    """The least room of at least `size` that some pack has, or -1. `occupied` holds 32 bits in each entry."""
     word, bits = size >> 5, occupied[size >> 5] & -1 << (size & 31)
     while bits == 0 and word + 1 < len(occupied):
         word += 1
@@ -40,7 +46,11 @@ def _least_room(occupied: Array, size: int) -> int:
 
 @kernel
 def _fit(order: Array, sizes: Array, length: int, tops: Array, occupied: Array, below: Array, packs: Array) -> int:
-    """Packs with the same room form a stack, from `tops` through `below`. `occupied` has a bit for each stack."""
+    """Put each piece in a pack, in the given `order`, write its pack to `packs`, and return the number of packs.
+
+    Packs with the same room left form a stack: `tops[room]` is its top pack, or -1, and `below[pack]` is the next one
+    down. Bit `room` of `occupied` says whether that stack has any pack.
+    """
     count = at = 0
     while at < len(order):
         size = sizes[order[at]]
@@ -61,7 +71,10 @@ def _fit(order: Array, sizes: Array, length: int, tops: Array, occupied: Array, 
 
 @kernel
 def _renumber(packs: Array, numbers: Array) -> None:
-    """By their first pieces, so that a pass in order does not go from the longest documents to the shortest."""
+    """Number the packs by their first pieces, in place. `numbers` comes as -1 for each pack.
+
+    Otherwise an unshuffled pass would go from the longest documents to the shortest.
+    """
     count = 0
     for piece in range(len(packs)):
         if numbers[packs[piece]] < 0:
@@ -70,25 +83,34 @@ def _renumber(packs: Array, numbers: Array) -> None:
 
 
 def _pieces(lengths: Array, length: int, overflow: str) -> tuple[Array, Array, Array]:
-    documents, lengths = numbered(len(lengths)), lengths.astype(np.int32, copy=False)
+    """Each piece's document, start and size. A document longer than `length` is split, dropped or cut short."""
+    documents = numbered(len(lengths))
+    lengths = lengths.astype(np.int32, copy=False)
     if overflow == "split" and lengths.max(initial=0) > length:
-        counts = -(-lengths // length)
+        counts = -(-lengths // length)  # Rounded up.
         documents = np.repeat(documents, counts)
+        # Each piece's number within its document, times the length. It is worked out in place to save memory.
         starts = numbered(len(documents))
         starts -= np.repeat(counts.cumsum(dtype=starts.dtype) - counts, counts)
         starts *= length
         return documents, starts, np.minimum(lengths[documents] - starts, length).astype(np.int32, copy=False)
-    documents = documents[(lengths > 0) & ((lengths <= length) | (overflow != "drop"))]
+    is_packed = lengths > 0
+    if overflow == "drop":
+        is_packed &= lengths <= length
+    documents = documents[is_packed]
     return documents, np.zeros(len(documents), np.int32), np.minimum(lengths[documents], length)
 
 
 def plan_packs(lengths: Array, length: int, overflow: str) -> PackPlan:
+    """Plan packs of at most `length` tokens for documents of the given `lengths`."""
     documents, starts, sizes = _pieces(lengths, length, overflow)
     order, _ = sorted_by(numbered(len(sizes)), length - sizes)
-    packs, below = np.empty_like(order), np.empty_like(order)
-    tops, occupied = np.full(length + 1, -1, order.dtype), np.zeros((length >> 5) + 1, np.int64)
+    packs = np.empty_like(order)
+    below = np.empty_like(order)
+    tops = np.full(length + 1, -1, order.dtype)
+    occupied = np.zeros(length // 32 + 1, np.int64)
     count = _fit(order, sizes, length, tops, occupied, below, packs)
-    del order, below
+    del order, below  # These have an entry for each piece, so freeing them early lowers the peak of memory.
     _renumber(packs, np.full(count, -1, packs.dtype))
     order, edges = sorted_by(numbered(len(sizes)), packs)
     del packs

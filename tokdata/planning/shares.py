@@ -6,11 +6,16 @@ from typing import NamedTuple
 from tokdata.source.files import limits
 
 _ALIKE = 0.9
+"""Shares count as equal if the smallest has at least this fraction of the largest's bytes."""
 
 
 def runs_of(sizes: Sequence[int], least: int) -> tuple[list[list[int]], list[int]]:
-    """Consecutive parts, with small ones together, and each run's bytes."""
-    runs, totals = list[list[int]](), list[int]()
+    """Group consecutive parts into runs of at least `least` bytes, and at least half a chunk. The last may be smaller.
+
+    `sizes` has each part's bytes. Returns the parts of each run, and each run's bytes.
+    """
+    runs: list[list[int]] = []
+    totals: list[int] = []
     for part, size in enumerate(sizes):
         if not runs or totals[-1] >= max(least, limits.CHUNK_BYTES // 2):
             runs.append([])
@@ -21,7 +26,7 @@ def runs_of(sizes: Sequence[int], least: int) -> tuple[list[list[int]], list[int
 
 
 class Share(NamedTuple):
-    """Of a run, the rows (or the blocks) whose number leaves `start` when divided by `step`."""
+    """The rows (or the blocks) of a run that the slice `[start::step]` selects."""
 
     run: int
     start: int = 0
@@ -29,16 +34,22 @@ class Share(NamedTuple):
 
 
 def deal(shares: Sequence[Share], sizes: Sequence[int], index: int, count: int) -> list[Share]:
-    """One of `count` even hands. Runs of like size go out whole, and the others row by row."""
+    """Divide `shares` evenly among `count` readers, and return what reader `index` gets. `sizes` has each run's bytes.
+
+    The shares are taken `count` at a time, the largest first. If those are about equal, each reader gets one whole.
+    Otherwise every reader gets every `count`th row of each.
+    """
 
     def size(share: Share) -> float:
         return sizes[share.run] / share.step
 
-    hand, by_size = [], sorted(shares, key=size, reverse=True)
+    own = []
+    by_size = sorted(shares, key=size, reverse=True)
     for turn, at in enumerate(range(0, len(by_size), count)):
         group = by_size[at : at + count]
+        # Adding `turn` or `run` to the index rotates the readers, so that the same one does not always get the most.
         if len(group) == count and size(group[-1]) >= _ALIKE * size(group[0]):
-            hand.append(group[(index + turn) % count])
+            own.append(group[(index + turn) % count])
         else:
-            hand += [Share(run, start + step * ((index + run) % count), step * count) for run, start, step in group]
-    return sorted(hand)
+            own += [Share(run, start + step * ((index + run) % count), step * count) for run, start, step in group]
+    return sorted(own)
