@@ -4,7 +4,7 @@ import io
 import json
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -30,6 +30,7 @@ _SAMPLES = {
     "bytelevel": ["Hello!", "x=f(1)+2"],
     "wordlevel": ["a b ab", "b a"],
 }
+"""What `show` tokenizes if it is given no text, for the bundled tokenizers that are not made for prose."""
 _PROSE = ["Hello, world!", "Tokenizers turn text into numbers."]
 TokenizerName = Annotated[str, typer.Argument(help="A config, a model folder, a Hub id or a bundled name.")]
 TextColumn = Annotated[str | None, typer.Option(help="The column to tokenize.")]
@@ -41,7 +42,7 @@ MaxLength = Annotated[int | None, typer.Option(help="Cut rows to this many token
 def main() -> None:
     """Raw text and a tokenizer.json in, model-ready PyTorch batches out."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # Its encoding may lack a character of a bar or a row.
+        sys.stdout.reconfigure(errors="replace")  # The terminal's encoding may lack a character that is printed.
 
 
 @app.command()
@@ -51,8 +52,8 @@ def show(
     max_length: MaxLength = None,
 ) -> None:
     """Print the tokens and tensors of one batch."""
-    texts = text or _SAMPLES.get(tokenizer, _PROSE)
-    with _reported():
+    texts = text if text else _SAMPLES.get(tokenizer, _PROSE)
+    with _problems_as_lines():
         encoder = Encoder(tokenizer, max_length=max_length)
         batch = encoder(texts)
 
@@ -61,7 +62,8 @@ def show(
         console.print(Text(f"{name}: int64 {tuple(tensor.shape)}"))
     for row, source in enumerate(texts):
         console.print(Text(f"\nrow {row}: {source!r}", style="bold"))
-        for line in row_lines(encoder.token, {name: tensor[row] for name, tensor in batch.items()}, console.width):
+        row_tensors = {name: tensor[row] for name, tensor in batch.items()}
+        for line in row_lines(encoder.token, row_tensors, console.width):
             console.print(line, soft_wrap=True)
 
 
@@ -76,7 +78,7 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Report what a config does to some data, or with no files examine the config alone."""
-    with _reported():
+    with _problems_as_lines():
         if html and html.exists() and html.suffix.lower() not in (".html", ".htm"):
             raise FileExistsError(
                 f"--html would overwrite {html}, which is not a page. Give it a path ending in .html."
@@ -118,25 +120,36 @@ def encode(
         "add_special_tokens": add_special_tokens, "split_special_tokens": split_special_tokens,
         "on_missing": on_missing, "on_unknown": on_unknown, "max_row_bytes": max_row_bytes,
     }  # fmt: skip
+    # One name gives one label for each row. A list would give a matrix, even if it had a single name.
     label_names = labels[0] if labels and len(labels) == 1 else labels
     console = Console(stderr=True, quiet=not sys.stderr.isatty())
-    with _reported(), Progress(console=console, transient=True, disable=console.quiet) as bar:
-        mapper = Encoder(tokenizer, **rules).mapper(text, pair, labels=label_names, classes=classes, keep=keep or ())
+    with _problems_as_lines(), Progress(console=console, transient=True, disable=console.quiet) as bar:
+        encoder = Encoder(tokenizer, **rules)
+        mapper = encoder.mapper(text, pair, labels=label_names, classes=classes, keep=() if keep is None else keep)
         found = find_files(files, mapper.pipeline.settings.max_row_bytes)
-        task, done = bar.add_task("Encoding", total=sum(file.size for file in found)), dict[int, float]()
-
-        def advance(run: int, size: float) -> None:
-            bar.advance(task, size - done.get(run, 0))
-            done[run] = size
-
+        advance = _progress_callback(bar, total_bytes=sum(file.size for file in found))
         counts = encode_corpus(found, mapper, out, advance, ray=ray)
-    skipped = f", {counts.skipped:,} skipped" * bool(counts.skipped)
-    print(f"{visible(str(out))}: {counts.rows:,} rows, {counts.tokens:,} tokens, {counts.cut:,} rows cut{skipped}")
+    summary = f"{visible(str(out))}: {counts.rows:,} rows, {counts.tokens:,} tokens, {counts.cut:,} rows cut"
+    if counts.skipped:
+        summary += f", {counts.skipped:,} skipped"
+    print(summary)
+
+
+def _progress_callback(bar: Progress, total_bytes: int) -> Callable[[int, float], None]:
+    """A function that moves the bar, given the number of a run of files and the bytes that this run has read so far."""
+    task = bar.add_task("Encoding", total=total_bytes)
+    bytes_by_run: dict[int, float] = {}
+
+    def advance(run: int, bytes_read: float) -> None:
+        bar.advance(task, bytes_read - bytes_by_run.get(run, 0))
+        bytes_by_run[run] = bytes_read
+
+    return advance
 
 
 @contextmanager
-def _reported() -> Iterator[None]:
-    """Warnings and errors as a line each."""
+def _problems_as_lines() -> Iterator[None]:
+    """Prints each warning as one line. An error that bad input may cause is printed likewise, and ends the program."""
     with warnings.catch_warnings():
         warnings.simplefilter("always", TokdataWarning)
         warnings.showwarning = lambda message, *_: print(f"warning: {visible(str(message))}", file=sys.stderr)

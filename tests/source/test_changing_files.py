@@ -19,6 +19,7 @@ from tokdata.storing import runs
 
 pytestmark = pytest.mark.usefixtures("small_chunks")
 CHANGED = "since it was opened"
+WORD_IDS = {"a": 5, "b": 6}
 
 
 @pytest.fixture(autouse=True)
@@ -28,15 +29,17 @@ def all_mapped(monkeypatch, tmp_path):
 
 
 def write(name, word, count=200):
-    """Overwrites a file in place, and always gives it the same modification time."""
-    table = pa.table({"text": [word] * count, "input_ids": [[ord(word) - 92]] * count})
+    """Overwrites a file in place with `count` rows of the word "a" or "b". Its modification time is always the same."""
+    table = pa.table({"text": [word] * count, "input_ids": [[WORD_IDS[word]]] * count})
     if name.endswith(".arrow"):
         with pa.ipc.new_stream(name, table.schema) as writer:
             writer.write_table(table, max_chunksize=10)
     elif name.endswith(".parquet"):
         pyarrow.parquet.write_table(table, name, row_group_size=10)
+    elif name.endswith(".jsonl"):
+        Path(name).write_text(f'{{"text": "{word}"}}\n' * count)
     else:
-        Path(name).write_text((f'{{"text": "{word}"}}\n' if name.endswith(".jsonl") else f"{word}\n") * count)
+        Path(name).write_text(f"{word}\n" * count)
     os.utime(name, (315532800, 315532800))
     return name
 
@@ -44,7 +47,8 @@ def write(name, word, count=200):
 @pytest.mark.parametrize("count", [200, 1, 400], ids=["equal size", "shorter", "longer"])
 @pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.jsonl", "a.parquet", "a.arrow"])
 def test_a_stream_stops_with_an_error(name, count):
-    items, seen = iter(TokenizingStream(write(name, "a"), "wordlevel")), []
+    items = iter(TokenizingStream(write(name, "a"), "wordlevel"))
+    seen = []
     next(items)
     write(name, "b", count)
     with pytest.raises(ValueError, match=CHANGED):
@@ -106,14 +110,13 @@ def test_a_batch_checks_only_the_files_that_it_reads(by_datasets):
 
 
 def test_what_leaves_the_rows_alone_is_no_error():
-    dataset, stream = (
-        door(write(f"{door.__name__}.arrow", "a"), "wordlevel") for door in (TokenizingDataset, TokenizingStream)
-    )
+    dataset = TokenizingDataset(write("dataset.arrow", "a"), "wordlevel")
+    stream = TokenizingStream(write("stream.arrow", "a"), "wordlevel")
     for path in Path().glob("*.arrow"):
         path.chmod(0o400)
         os.link(path, path.with_suffix(".backup"))
     assert len(list(dataset)) == len(list(stream)) == 200
-    os.replace(write("new.arrow", "b"), "TokenizingDataset.arrow")
+    os.replace(write("new.arrow", "b"), "dataset.arrow")
     assert dataset[0]["input_ids"].tolist() == [5]
 
 
@@ -129,7 +132,7 @@ def encode():
     return CliRunner().invoke(app, ["encode", "wordlevel", "a.txt", "--out", "out"])
 
 
-def test_encode_notices_such_a_replacement(monkeypatch):
+def test_encode_notices_a_replacement_of_equal_size_and_time(monkeypatch):
     monkeypatch.setattr(runs, "SHARD_BYTES", 2000)
     write("a.txt", "a")
     assert encode().exit_code == 0

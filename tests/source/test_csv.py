@@ -11,6 +11,8 @@ CLEAN = 'text,y,id\n007,1.5,001\nNA,2,002\n"a,""b""\nc",-3,010\n1e5,4e0,100\n'
 
 @pytest.fixture
 def read(tmp_path):
+    """A function that saves a file, and gives its texts, its labels and its kept column "id"."""
+
     def read(content, name="data.csv", **options):
         path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -76,7 +78,7 @@ def test_what_is_unclear_names_its_cause(read, content, message):
         read(content, labels="y")
 
 
-def test_other_files(read, tmp_path):
+def test_an_unknown_ending_and_an_absent_file(read, tmp_path):
     with pytest.raises(ValueError, match=r"does not end in one of \.csv"):
         read("{}", name="data.xlsx")
     with pytest.raises(FileNotFoundError, match="is not a file"):

@@ -35,16 +35,19 @@ def encoder():
 
 @pytest.fixture(params=["dataset", "mapped", "stream"])
 def read(request, encoder, monkeypatch, small_chunks):
+    """A function that reads a source and gives its rows as dicts: the decoded "text", the label "y", and extras."""
     if request.param == "mapped":
         monkeypatch.setattr(limits, "MAPPED_FROM", 0)
         monkeypatch.setattr(row_data, "_JOINED_UP_TO", 0)
 
     def read(source, **options):
-        data = (TokenizingStream if request.param == "stream" else TokenizingDataset)(source, encoder, **options)
+        entry_point = TokenizingStream if request.param == "stream" else TokenizingDataset
+        data = entry_point(source, encoder, **options)
         rows = []
         for batch in batches(data):
-            columns = {"text": encoder.decode(batch["input_ids"]), "y": lists(batch).get("labels")}
-            columns = {name: values for name, values in columns.items() if values is not None}
+            columns = {"text": encoder.decode(batch["input_ids"])}
+            if "labels" in batch:
+                columns["y"] = batch["labels"].tolist()
             columns |= {name: values for name, values in batch.extras.items() if not name.startswith("source_")}
             rows += [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
         return rows
@@ -53,6 +56,7 @@ def read(request, encoder, monkeypatch, small_chunks):
 
 
 def delimited(delimiter, **options):
+    """ROWS as the bytes of a CSV file."""
     content = io.StringIO()
     writer = csv.DictWriter(content, ROWS[0], delimiter=delimiter, **options)
     writer.writeheader()
@@ -61,13 +65,14 @@ def delimited(delimiter, **options):
 
 
 def written(write):
+    """The bytes that a function writes to the file that it is given."""
     sink = io.BytesIO()
     write(sink)
     return sink.getvalue()
 
 
-def arrow(new, sink):
-    with new(sink, TABLE.schema) as writer:
+def write_arrow(new_writer, sink):
+    with new_writer(sink, TABLE.schema) as writer:
         writer.write_table(TABLE, max_chunksize=4)
 
 
@@ -89,8 +94,8 @@ FORMS = {
     "columns.json": json.dumps(TABLE.to_pydict()).encode(),
     "pandas.json": pd.DataFrame(ROWS).to_json().encode(),
     "a.parquet": written(lambda sink: pyarrow.parquet.write_table(TABLE, sink, row_group_size=5)),
-    "file.arrow": written(lambda sink: arrow(pa.ipc.new_file, sink)),
-    "stream.arrow": written(lambda sink: arrow(pa.ipc.new_stream, sink)),
+    "file.arrow": written(lambda sink: write_arrow(pa.ipc.new_file, sink)),
+    "stream.arrow": written(lambda sink: write_arrow(pa.ipc.new_stream, sink)),
     "a.feather": written(lambda sink: pyarrow.feather.write_feather(TABLE, sink)),
 }
 FORMS |= {f"{name}.gz": gzip.compress(FORMS[name]) for name in ("a.csv", "a.jsonl", "a.parquet", "file.arrow")}

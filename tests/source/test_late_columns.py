@@ -15,7 +15,8 @@ from tokdata.loading.streaming import parts
 from tokdata.source.files import limits
 
 LAYOUTS = ["one file", "two files", "parquet", "arrow"]
-DOORS = [f"{door}, {layout}" for door in ("dataset", "mapped", "stream") for layout in LAYOUTS] + ["stream, iterable"]
+WAYS_TO_READ = [(way, layout) for way in ("dataset", "mapped", "stream") for layout in LAYOUTS]
+WAYS_TO_READ.append(("stream", "iterable"))
 COUNT = 6
 
 
@@ -37,25 +38,25 @@ def write(folder, layout, groups):
     return str(folder / "[0-9].*")
 
 
-@pytest.fixture(params=DOORS)
+@pytest.fixture(params=WAYS_TO_READ, ids=", ".join)
 def read(request, tmp_path, monkeypatch, small_chunks):
-    """Gives one batch of all rows, from COUNT copies of each row that it is given."""
-    door, layout = request.param.split(", ")
+    """A function that writes COUNT copies of each row that it is given, and reads them all back as one batch."""
+    way, layout = request.param
     monkeypatch.setattr(parts, "_ROWS_AT_ONCE", 4)
-    if door == "mapped":
+    if way == "mapped":
         monkeypatch.setattr(limits, "MAPPED_FROM", 0)
 
     def read(*rows, **options):
         source = write(tmp_path, layout, [[row] * COUNT for row in rows])
-        (batch,) = batches(
-            (TokenizingStream if door == "stream" else TokenizingDataset)(source, "wordlevel", **options), 99
-        )
+        entry_point = TokenizingStream if way == "stream" else TokenizingDataset
+        (batch,) = batches(entry_point(source, "wordlevel", **options), 99)
         return batch
 
     return read
 
 
 def each(*values):
+    """COUNT copies of each value, as `read` makes of each row."""
     return [value for value in values for _ in range(COUNT)]
 
 
@@ -123,21 +124,21 @@ def test_late_labels_that_nobody_named_are_not_dropped(read):
         read(BARE, BARE | {"label": 1})
 
 
-@pytest.mark.parametrize("door", [TokenizingDataset, TokenizingStream])
-def test_text_may_start_late_but_no_file_may_lack_it(door, tmp_path, small_chunks):
+@pytest.mark.parametrize("entry_point", [TokenizingDataset, TokenizingStream])
+def test_text_may_start_late_but_no_file_may_lack_it(entry_point, tmp_path, small_chunks):
     groups = [[{"body": "a"}] * 20, [{"text": "b"}]]
-    assert len(list(door(write(tmp_path, "one file", groups), "wordlevel", text="text", on_missing="skip"))) == 1
+    assert len(list(entry_point(write(tmp_path, "one file", groups), "wordlevel", text="text", on_missing="skip"))) == 1
     for order in (groups, groups[::-1]):
         with pytest.raises(ValueError, match=r"\.jsonl has no column 'text'"):
-            list(door(write(tmp_path, "two files", order), "wordlevel", text="text", on_missing="skip"))
+            list(entry_point(write(tmp_path, "two files", order), "wordlevel", text="text", on_missing="skip"))
 
 
-@pytest.mark.parametrize("door", [TokenizingDataset, TokenizingStream])
-def test_late_columns_bring_their_classes_and_their_formats_types(door, tmp_path):
+@pytest.mark.parametrize("entry_point", [TokenizingDataset, TokenizingStream])
+def test_late_columns_bring_their_classes_and_their_formats_types(entry_point, tmp_path):
     (tmp_path / "0.csv").write_text("text,n\na,1\n")
     labelled = datasets.Dataset.from_dict({"text": ["b"], "y": [1]})
     labelled.cast_column("y", datasets.ClassLabel(names=["no", "yes"])).to_parquet(tmp_path / "1.parquet")
-    data = door(str(tmp_path / "*"), "wordlevel", labels="y", keep="n", on_missing="keep")
+    data = entry_point(str(tmp_path / "*"), "wordlevel", labels="y", keep="n", on_missing="keep")
     (batch,) = batches(data)
     assert (data.classes, lists(batch)["labels"], batch.extras["n"]) == (["no", "yes"], [-100, 1], [1, None])
 
@@ -154,7 +155,8 @@ def test_a_search_ends_at_its_limit(tmp_path, monkeypatch, small_chunks):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_encode(layout, tmp_path, small_chunks):
     rows = [{"text": "a", "n": None}, {"text": "b", "y": 1, "n": 2, "meta": {"k": "v"}}, {"text": "a"}]
-    source, out = write(tmp_path, layout, [[row] * COUNT for row in rows]), str(tmp_path / "out")
+    source = write(tmp_path, layout, [[row] * COUNT for row in rows])
+    out = str(tmp_path / "out")
     options = ["--labels", "y", "--keep", "n", "--keep", "meta", "--on-missing", "keep", "--out", out]
     result = CliRunner().invoke(app, ["encode", "wordlevel", source, *options])
     assert result.exit_code == 0, result.output

@@ -18,7 +18,7 @@ from tests.helpers.checks import batches, lists
 from tokdata import AnswerSpans, Chat, TokenizingDataset, TokenizingStream, WordLabels
 from tokdata.cli import app
 from tokdata.source import row_data
-from tokdata.source.files import json_file, limits
+from tokdata.source.files import json_arrow, limits
 from tokdata.source.files.json_shape import is_compact_in_arrow
 from tokdata.source.table import open_table
 
@@ -38,7 +38,8 @@ def lines(rows):
 @pytest.fixture
 def arrow_sizes(monkeypatch):
     """The bytes in each table that Arrow makes of JSON."""
-    sizes, read = [], pyarrow.json.read_json
+    sizes = []
+    read = pyarrow.json.read_json
 
     def counted(*arguments):
         table = read(*arguments)
@@ -58,16 +59,18 @@ VARYING = {
 }
 
 
-@pytest.mark.parametrize("door", ["dataset", "mapped", "stream"])
+@pytest.mark.parametrize("way", ["dataset", "mapped", "stream"])
 @pytest.mark.parametrize("keys", VARYING)
-def test_keys_that_vary(keys, door, monkeypatch, arrow_sizes):
+def test_keys_that_vary(keys, way, monkeypatch, arrow_sizes):
     rows = [{"body": "a", "y": row % 2, **VARYING[keys](row)} for row in range(COUNT)]
-    size, name = Path("a.jsonl").write_bytes(lines(rows)), list(rows[-1])[-1]
-    if door == "mapped":
+    size = Path("a.jsonl").write_bytes(lines(rows))
+    name = list(rows[-1])[-1]
+    if way == "mapped":
         monkeypatch.setattr(limits, "MAPPED_FROM", 0)
-    kind = TokenizingStream if door == "stream" else TokenizingDataset
+    kind = TokenizingStream if way == "stream" else TokenizingDataset
+    # The kernels are compiled now, and not while memory is traced.
     batches(kind({"text": ["a"]}, "wordlevel"))
-    is_compact_in_arrow(lines(rows))  # Compiled now, and not while memory is traced.
+    is_compact_in_arrow(lines(rows))
 
     tracemalloc.start()
     (batch,) = batches(kind("a.jsonl", "wordlevel", labels="y", keep=name), COUNT)
@@ -118,9 +121,9 @@ VALUES = st.recursive(
 @given(VALUES, VALUES)
 def test_going_by_the_first_lines_never_changes_the_table(first, last):
     content = lines([{"text": "a" * 5000, "v": first}] * 20 + [{"v": last}])
-    if (table := json_file._with_first_keys(content)) is not None:
-        assert table.schema == json_file._with_any_keys(content).schema
-        assert table.to_pylist() == json_file._with_any_keys(content).to_pylist()
+    if (table := json_arrow.parse_by_first_lines(content)) is not None:
+        assert table.schema == json_arrow.parse_after_scan(content).schema
+        assert table.to_pylist() == json_arrow.parse_after_scan(content).to_pylist()
 
 
 @pytest.mark.parametrize("text", ["a", '\\"}{"x": [', "\\", "é" * 9 + '"'])
@@ -136,24 +139,31 @@ def test_a_stream_does_not_parse_a_footer_for_each_row_group(ending, shuffle, mo
         pyarrow.parquet.write_table(pa.table({"text": ["a"] * 20}), "plain", row_group_size=1)
         content = Path("plain").read_bytes()
         Path(f"{number}.{ending}").write_bytes(gzip.compress(content) if ending.endswith("gz") else content)
-    parsed, original = [], pyarrow.parquet.ParquetFile.__init__
+    parsed = []
+    open_file = pyarrow.parquet.ParquetFile.__init__
+    read_metadata = pyarrow.parquet.read_metadata
 
-    def counted(self, source, *, metadata=None, **options):
-        parsed.append(metadata is None)
-        original(self, source, metadata=metadata, **options)
+    def counted_open_file(self, source, *, metadata=None, **options):
+        if metadata is None:
+            parsed.append(source)
+        open_file(self, source, metadata=metadata, **options)
 
-    monkeypatch.setattr(pyarrow.parquet.ParquetFile, "__init__", counted)
-    read = pyarrow.parquet.read_metadata
-    monkeypatch.setattr(pyarrow.parquet, "read_metadata", lambda source: parsed.append(True) or read(source))
+    def counted_read_metadata(source):
+        parsed.append(source)
+        return read_metadata(source)
+
+    monkeypatch.setattr(pyarrow.parquet.ParquetFile, "__init__", counted_open_file)
+    monkeypatch.setattr(pyarrow.parquet, "read_metadata", counted_read_metadata)
     stream = TokenizingStream(f"*.{ending}", "wordlevel", shuffle=shuffle)
     assert sorted(item.extras["source_row"] for item in stream) == sorted([*range(20)] * 12)
-    assert 12 <= sum(parsed) <= 6 * 12
+    assert 12 <= len(parsed) <= 6 * 12
 
 
 @pytest.mark.parametrize("ending", ["jsonl", "arrow", "parquet"])
 def test_small_files_share_cache_entries_and_maps(ending, monkeypatch):
     def write(number):
-        table, name = pa.table({"text": ["a " * 100], "y": [number]}), f"{number:03}.{ending}"
+        table = pa.table({"text": ["a " * 100], "y": [number]})
+        name = f"{number:03}.{ending}"
         if ending == "parquet":
             pyarrow.parquet.write_table(table, name)
         elif ending == "arrow":
@@ -182,14 +192,13 @@ def test_shuffled_chats_stay_where_they_are(monkeypatch):
     monkeypatch.setattr(row_data, "_JOINED_UP_TO", 0)
     template = "{% if tools %}ab {% endif %}{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}"
     chats = [[{"role": "user", "content": "a " * row}, {"role": "assistant", "content": "b"}] for row in range(50)]
-    rows = [
-        {"messages": chat if row != 7 else None, "tools": [{"name": "f"}] * (row % 2)} for row, chat in enumerate(chats)
-    ]
+    rows = [{"messages": chat, "tools": [{"name": "f"}] if row % 2 else []} for row, chat in enumerate(chats)]
+    rows[7]["messages"] = None
     datasets.Dataset.from_list(rows).save_to_disk("saved", num_shards=3)
-    shuffled, options = datasets.load_from_disk("saved").shuffle(0), {"chat_template": template, "on_missing": "skip"}
-    dataset, expected = (
-        TokenizingDataset(own, "wordlevel", task=Chat(), **options) for own in (shuffled, list(shuffled))
-    )
+    shuffled = datasets.load_from_disk("saved").shuffle(0)
+    options = {"task": Chat(), "chat_template": template, "on_missing": "skip"}
+    dataset = TokenizingDataset(shuffled, "wordlevel", **options)
+    expected = TokenizingDataset(list(shuffled), "wordlevel", **options)
     assert list(map(lists, batches(dataset))) == list(map(lists, batches(expected)))
     held = dataset._columns.target.messages._chunks[0]
     assert held.buffers()[-1].address == shuffled.data.column("messages").chunk(0).buffers()[-1].address
@@ -201,7 +210,8 @@ def test_shuffled_words_tags_and_answers():
     columns |= {"words": [["a"] * row for row in range(9)], "tags": [["x"] * row for row in range(9)]}
     shuffled = datasets.Dataset.from_dict(columns).shuffle(0)
     for options in ({"task": AnswerSpans("answers")}, {"task": WordLabels("tags"), "classes": ["o", "x"]}):
-        dataset, expected = (TokenizingDataset(own, "wordlevel", **options) for own in (shuffled, list(shuffled)))
+        dataset = TokenizingDataset(shuffled, "wordlevel", **options)
+        expected = TokenizingDataset(list(shuffled), "wordlevel", **options)
         assert list(map(lists, batches(dataset))) == list(map(lists, batches(expected)))
 
 

@@ -16,6 +16,7 @@ IDS = [[5], [6, 5], [7]]
 
 
 def everything(source, tokenizer="wordlevel", **options):
+    """All of a source's rows as one batch."""
     dataset = TokenizingDataset(source, tokenizer, **options)
     return dataset.collate(dataset[:])
 
@@ -115,12 +116,12 @@ def test_bad_rows(source, options, error, message):
         TokenizingDataset(source, "wordlevel", **options)
 
 
-def test_bad_rows_at_the_other_doors():
-    for door in (Encoder("wordlevel"), Collator("wordlevel")):
+def test_bad_rows_in_the_encoder_and_the_collator():
+    for entry_point in (Encoder("wordlevel"), Collator("wordlevel")):
         with pytest.raises(ValueError, match="Row 1 has no text"):
-            door(["a", None])
+            entry_point(["a", None])
         with pytest.raises(TypeError, match="Row 1 is bytes"):
-            door(["a", b"a"])
+            entry_point(["a", b"a"])
     with pytest.raises(ValueError, match="differ in length"):
         Encoder("wordlevel")(["a", "b"], ["a"])
 

@@ -1,4 +1,8 @@
-"""Label columns as one array: int64 for classes, float32 for numbers and for matrices."""
+"""Label columns as one array: int64 for classes, float32 for numbers and for matrices.
+
+Throughout, `classes` are the names that the user passed, `declared` are those of the source's own `ClassLabel`, and
+`where` names the column in an error (see `Table.where`).
+"""
 
 import re
 from collections.abc import Sequence
@@ -11,46 +15,57 @@ import pyarrow.compute as pc
 from tokdata.core.messages import excerpt, listing, number
 from tokdata.core.planes import IGNORED
 from tokdata.core.ragged import Array
-from tokdata.source.table import (
+from tokdata.source.base_table import Table
+from tokdata.source.texts import holds_text
+from tokdata.source.values import (
     Column,
-    Table,
     as_column,
     decoded,
     is_list_type,
     is_missing,
     is_string_type,
+    plain_value,
     with_wide_offsets,
 )
-from tokdata.source.texts import holds_text
+
+_MOST_LISTED_CLASSES = 300
+_MOST_LISTED_CHARACTERS = 10_000
+_FORMATTED_NUMBER = re.compile(r"[\W\d]*\d\W*")
+"""Digits and punctuation without a letter, such as "(1.5)", "−2" or "1.234,5"."""
 
 
 class Labels(NamedTuple):
     values: Array
-    """With NaN, or -100 for a class, where one is missing."""
+    """A missing label is NaN among floats, and -100 among integers."""
     missing: Array
+    """For each row, whether its label, or any label in its row of a matrix, is missing."""
     classes: list[Any] | None = None
 
 
 class LabelType:
-    """Holds one type across the parts of a source. Models choose their loss by it, and a part alone cannot tell
-    classes from round numbers."""
+    """Gives the labels of every part of a source the dtype of the first part that has a label.
+
+    Models choose their loss by the dtype, and a part whose numbers happen to be whole would look like classes.
+    """
 
     def __init__(self) -> None:
-        self._type: np.dtype[Any] | None = None
+        self._dtype: np.dtype[Any] | None = None
 
     def __call__(self, labels: Array) -> Array:
+        """One part's labels in the common dtype. Floats that follow integers are an error."""
         if labels.ndim != 1:
             return labels
-        gaps = np.isnan(labels) if labels.dtype.kind == "f" else labels == IGNORED
-        if self._type is None and not gaps.all():
-            self._type = labels.dtype
-        if self._type is None or self._type == labels.dtype:
+        missing = np.isnan(labels) if labels.dtype.kind == "f" else labels == IGNORED
+        if self._dtype is None and not missing.all():
+            self._dtype = labels.dtype
+        if self._dtype is None or self._dtype == labels.dtype:
             return labels
-        if self._type.kind == "f":
-            return np.where(gaps, np.nan, labels).astype(np.float32)
-        if gaps.all():
+        if self._dtype.kind == "f":
+            return np.where(missing, np.nan, labels).astype(np.float32)
+        if missing.all():
             return np.full(len(labels), IGNORED)
-        row = int((~gaps & (labels % 1 != 0)).argmax())
+        has_fraction = ~missing & (labels % 1 != 0)
+        row = int(has_fraction.argmax())
         raise ValueError(
             f"The labels around row {number(row)} are floats ({labels[row]}), and earlier ones were integers. Give "
             "every row the same type, or use TokenizingDataset, which sees the whole column."
@@ -58,140 +73,110 @@ class LabelType:
 
 
 def label_names(table: Table, labels: Any, classes: Sequence[Any] | None) -> list[Any]:
-    """The columns that `labels=` names: none if it holds the labels themselves."""
+    """The columns that `labels=` names. The list is empty if `labels=` holds the labels themselves."""
     if isinstance(labels, str | int):
         return [table.find(labels, "labels")]
-    is_list = isinstance(labels, list | tuple) or type(labels).__name__ == "Index"
+    is_list = isinstance(labels, list | tuple) or type(labels).__name__ == "Index"  # As in `frame.columns[1:]`.
     if not is_list or table.unnamed or not all(isinstance(name, str) for name in labels):
         return []
-    are_class_names = classes is not None and not all(map(table.matches, labels))
-    return [] if are_class_names else [table.find(name, "labels") for name in labels]
+    if classes is not None and not all(table.matches(name) for name in labels):
+        return []  # The strings are each row's class.
+    return [table.find(name, "labels") for name in labels]
 
 
 def read_labels(table: Table, labels: Any, classes: Sequence[Any] | None, declared: Sequence[str] | None) -> Labels:
+    """Reads what `labels=` stands for: one column, several columns as a matrix, or the labels themselves."""
     names = label_names(table, labels, classes)
     if not names:
         column = as_column(labels, "labels")
-        return _read_numbers(column, "") if classes is None else _read_classes(column, "", classes, None)
-    if not isinstance(labels, str | int):
-        if classes is not None:
-            raise ValueError("classes= numbers one column. Give labels= that column's name, not a list.")
-        return _read_matrix([(table.values(name), table.where(name)) for name in names])
-
-    (name,) = names
-    declared = table.classes(name) or declared
-    classes = declared if classes is None else classes
-    if classes is None:
-        return _read_numbers(table.values(name), table.where(name))
-    # In a file without types, a class such as "none" or "1.10" must not be parsed as a gap or a number.
-    as_typed = table.text(name)
-    spelt = not isinstance(as_typed, list) and holds_text(as_typed)
-    spelt = spelt and not set(classes).isdisjoint(as_typed.unique().to_pylist())
-    return _read_classes(as_typed if spelt else table.values(name), table.where(name), classes, declared)
+        if classes is None:
+            return _read_numbers(column, where="")
+        return _read_classes(column, where="", classes=classes, declared=None)
+    if isinstance(labels, str | int):
+        return _read_column(table, names[0], classes, declared)
+    if classes is not None:
+        raise ValueError("classes= numbers one column. Give labels= that column's name, not a list.")
+    return _read_matrix(table, names)
 
 
 def read_tags(column: Column, where: str, classes: Sequence[Any] | None, declared: Sequence[str] | None) -> Labels:
-    """Classes for words, among which -100 is a wish and not a gap."""
-    array, classes = _as_arrow(column, where), declared if classes is None else classes
+    """Reads one class for each word. A tag of -100 asks for its word not to be scored, and is not a missing tag."""
+    array = _as_arrow(column, where)
+    if classes is None:
+        classes = declared
     unscored = np.zeros(len(array), np.bool_)
     if pa.types.is_signed_integer(array.type):
         unscored = pc.equal(array, IGNORED).fill_null(False).to_numpy(zero_copy_only=False)
-    column = pa.chunked_array([pc.if_else(unscored, None, array) if unscored.any() else array])
+    if unscored.any():
+        array = pc.if_else(unscored, None, array)
+    column = pa.chunked_array([array])
     tags = _read_numbers(column, where) if classes is None else _read_classes(column, where, classes, declared)
     if len(array) and (tags.values.dtype.kind != "i" or tags.values.ndim != 1):
-        raise TypeError(f"The tags{where} are of type {array.type}. Tags are integers or class names.")
+        raise TypeError(f"The tags{where} are of type {array.type}. Convert them to integers or class names.")
     return tags._replace(missing=tags.missing & ~unscored)
 
 
+def _read_column(table: Table, name: Any, classes: Sequence[Any] | None, declared: Sequence[str] | None) -> Labels:
+    """Reads one column: as classes if the user or the source names any, and otherwise as numbers."""
+    declared = table.classes(name) or declared
+    if classes is None:
+        classes = declared
+    if classes is None:
+        return _read_numbers(table.values(name), table.where(name))
+    # In a CSV file, a class such as "none" or "1.10" must not be parsed as a missing value or a number.
+    column = table.text(name)
+    if not _holds_any_class_name(column, classes):
+        column = table.values(name)
+    return _read_classes(column, table.where(name), classes, declared)
+
+
+def _holds_any_class_name(column: Column, classes: Sequence[Any]) -> bool:
+    """Whether it is an Arrow column of strings, of which at least one is in `classes`."""
+    if isinstance(column, list) or not holds_text(column):
+        return False
+    return not set(classes).isdisjoint(column.unique().to_pylist())
+
+
 def _read_numbers(column: Column, where: str, *, in_matrix: bool = False) -> Labels:
+    """Integers and booleans become int64, and other numbers float32. With `in_matrix`, all become float32."""
     array = _as_arrow(column, where)
     kind = array.type
     if is_string_type(kind):
-        raise _needs_classes(array, where, in_matrix)
+        raise _string_labels_error(array, where, in_matrix)
     if is_list_type(kind):
         return _read_lists(array, where)
-    if (pa.types.is_integer(kind) or pa.types.is_boolean(kind)) and not in_matrix:
+    is_whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+    if is_whole and not in_matrix:
         values = array.cast(pa.int64()).fill_null(IGNORED).to_numpy()
         return Labels(values, array.is_null().to_numpy(zero_copy_only=False))
-    numeric = (pa.types.is_integer, pa.types.is_boolean, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
-    if not any(test(kind) for test in numeric):
-        raise TypeError(f"The labels{where} are of type {kind}. Labels are numbers, booleans or class names.")
+    if not (is_whole or pa.types.is_floating(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind)):
+        raise TypeError(f"The labels{where} are of type {kind}. Convert them to numbers, booleans or class names.")
     values = array.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
-    for row in np.flatnonzero(np.isinf(values))[:1]:
-        raise ValueError(f"The label of row {number(row)}{where} is {array[row]}, which is not a finite float32.")
+    infinite_rows = np.flatnonzero(np.isinf(values))
+    if len(infinite_rows):
+        row = infinite_rows[0]
+        raise ValueError(
+            f"The label of row {number(row)}{where} is {array[row]}, which is not a finite float32. Rescale the "
+            "labels, or leave the row out."
+        )
     return Labels(values, np.isnan(values))
 
 
-def _read_matrix(columns: Sequence[tuple[Column, str]]) -> Labels:
-    parts = [_read_numbers(column, where, in_matrix=True) for column, where in columns]
-    return Labels(np.column_stack([part.values for part in parts]), np.any([p.missing for p in parts], axis=0))
-
-
-def _read_classes(column: Column, where: str, classes: Sequence[Any], declared: Sequence[str] | None) -> Labels:
-    """Number labels by their place in `classes`. `declared` are the names behind a ClassLabel's integers."""
-    array = _as_arrow(column, where)
-    if pa.types.is_nested(array.type):
-        raise TypeError(f"The labels{where} are lists of classes. Make each a row of 0s and 1s, one for each class.")
-    encoded = array.dictionary_encode()
-    numbers = {_spelling(name): place for place, name in enumerate(classes)}
-    numbers |= {name: place for place, name in enumerate(classes) if isinstance(name, str)}
-    # Integers are ids already, unless they could be the names themselves.
-    ids_allowed = not any(spelling.lstrip("-").isdigit() for spelling in numbers)
-
-    def number_of(place: int, label: Any) -> int:
-        if declared is not None:
-            label = declared[label] if 0 <= label < len(declared) else None  # `datasets` writes -1 for none.
-        if is_missing(label):
-            return IGNORED
-        for spelling in (label, _spelling(label)):
-            if spelling in numbers:
-                return numbers[spelling]
-        if ids_allowed and not isinstance(label, str) and label in range(len(classes)):
-            return int(label)
-        if label == "":
-            return IGNORED
-        row = pc.index(encoded.indices, place).as_py()
-        raise ValueError(
-            f"The label of row {number(row)}{where} is {excerpt(label)}, which is not "
-            f"one of classes=: {listing(classes)}."
-        )
-
-    known = [number_of(place, label) for place, label in enumerate(encoded.dictionary.to_pylist())]
-    values = np.array([*known, IGNORED], np.int64)[encoded.indices.fill_null(len(known)).to_numpy()]
-    return Labels(values, values == IGNORED, list(classes))
-
-
-def _spelling(label: object) -> str:
-    """One spelling for 1, 1.0 and "1", since a file and its reader decide which of them a label is."""
-    if isinstance(label, float | np.floating) and float(label).is_integer():
-        return str(int(label))
-    return str(label).strip()
-
-
-def _as_arrow(column: Column, where: str) -> pa.Array:
-    if not isinstance(column, list):
-        column = decoded(column)
-        return (with_wide_offsets(column) if is_string_type(column.type) else column).combine_chunks()
-    values = [None if is_missing(v) else v.tolist() if hasattr(v, "tolist") else v for v in column]
-    try:
-        return pa.array(values)
-    except (pa.ArrowException, OverflowError) as error:
-        present = [(row, value) for row, value in enumerate(values) if value is not None]
-        if all(isinstance(value, bool | int) for _, value in present) and isinstance(error, pa.ArrowException):
-            return pa.array([value if value is None else int(value) for value in values])
-        first = present[0][1]
-        row, value = next((pair for pair in present if type(pair[1]) is not type(first)), present[0])
-        raise TypeError(
-            f"The label of row {number(row)}{where} is {excerpt(value)}, and the first is {excerpt(first)}. "
-            "Labels must be all numbers or all class names."
-        ) from None
+def _read_matrix(table: Table, names: Sequence[Any]) -> Labels:
+    """Several columns of numbers, side by side."""
+    columns = [_read_numbers(table.values(name), table.where(name), in_matrix=True) for name in names]
+    values = np.column_stack([column.values for column in columns])
+    return Labels(values, np.any([column.missing for column in columns], axis=0))
 
 
 def _read_lists(array: pa.Array, where: str) -> Labels:
+    """A column of equally long lists of numbers as a matrix."""
     lengths = pc.list_value_length(array).fill_null(-1).to_numpy()
     present = lengths >= 0
     width = lengths[present][0] if present.any() else 0
-    for row in np.flatnonzero(present & (lengths != width))[:1]:
+    unlike_rows = np.flatnonzero(present & (lengths != width))
+    if len(unlike_rows):
+        row = unlike_rows[0]
         raise ValueError(
             f"Row {number(row)}{where} has {lengths[row]} labels, and the first has {width}. A list of labels is a row "
             "of a matrix, such as a multi-hot vector, so all must be equally long."
@@ -202,23 +187,116 @@ def _read_lists(array: pa.Array, where: str) -> Labels:
     return Labels(values, ~present | np.isnan(values).any(axis=1))
 
 
-def _needs_classes(array: pa.Array, where: str, in_matrix: bool) -> ValueError:
-    names = sorted(name for name in pc.unique(array).to_pylist() if name)
-    words = [name for name in names if not _is_number(name)]
-    # "(1.5)", "−2" and "1.234,5" are numbers in another dress, not names.
-    dressed = all(re.fullmatch(r"[\W\d]*\d\W*", word) for word in words)
-    if words and (in_matrix or dressed or len(words) < len(names) / 2):
-        remedy = "A matrix of labels holds numbers only." if in_matrix else "Pass classes= if these are names."
-        row = pc.index(array, words[0]).as_py()
-        return ValueError(
-            f"The label of row {number(row)}{where} is {excerpt(words[0])}, not a number written like -1234.5. {remedy}"
-        )
-    if not words and any("." in name for name in names):
-        return ValueError(f"The labels{where} are numbers stored as text, such as {excerpt(names[0])}. Convert them.")
-    if len(names) > 300 or sum(map(len, names)) > 10_000:
-        advice = f"It has {len(names)} different values, such as {listing(names[:3])}: pass classes=sorted(set(...))."
+def _read_classes(column: Column, where: str, classes: Sequence[Any], declared: Sequence[str] | None) -> Labels:
+    """Replaces each label by its position in `classes`. With `declared`, the column holds positions in that list."""
+    array = _as_arrow(column, where)
+    if pa.types.is_nested(array.type):
+        raise TypeError(f"The labels{where} are lists of classes. Make each a row of 0s and 1s, one for each class.")
+    class_ids = _ClassIds(classes)
+    # Each distinct label is looked up once. `encoded.indices` says which of them each row has.
+    encoded = array.dictionary_encode()
+    ids = []
+    for index, label in enumerate(encoded.dictionary.to_pylist()):
+        if declared is not None:
+            label = declared[label] if 0 <= label < len(declared) else None  # `datasets` writes -1 for no label.
+        class_id = class_ids.find(label)
+        if class_id is None:
+            row = pc.index(encoded.indices, index).as_py()
+            raise ValueError(
+                f"The label of row {number(row)}{where} is {excerpt(label)}, which is not "
+                f"one of classes=: {listing(classes)}. Add it to classes=, or correct the row."
+            )
+        ids.append(class_id)
+    index_for_nulls = len(ids)
+    ids.append(IGNORED)
+    values = np.array(ids, np.int64)[encoded.indices.fill_null(index_for_nulls).to_numpy()]
+    return Labels(values, values == IGNORED, list(classes))
+
+
+class _ClassIds:
+    """Finds a label's position in a list of classes."""
+
+    def __init__(self, classes: Sequence[Any]) -> None:
+        self._count = len(classes)
+        self._ids = {_spelling(name): position for position, name in enumerate(classes)}
+        # The exact strings are added too, for classes that differ only in outer spaces.
+        self._ids |= {name: position for position, name in enumerate(classes) if isinstance(name, str)}
+        self._has_integer_names = any(spelling.lstrip("-").isdigit() for spelling in self._ids)
+
+    def find(self, label: Any) -> int | None:
+        """The label's id, -100 if the label is missing or empty, or None if it is not one of the classes."""
+        if is_missing(label):
+            return IGNORED
+        for spelling in (label, _spelling(label)):
+            if spelling in self._ids:
+                return self._ids[spelling]
+        # An integer is an id already, unless it could be meant as a name.
+        if not self._has_integer_names and not isinstance(label, str) and label in range(self._count):
+            return int(label)
+        if label == "":
+            return IGNORED
+        return None
+
+
+def _spelling(label: object) -> str:
+    """A label as a string that is the same for 1, 1.0 and "1", since a file's reader may give any of those."""
+    if isinstance(label, float | np.floating) and float(label).is_integer():
+        return str(int(label))
+    return str(label).strip()
+
+
+def _as_arrow(column: Column, where: str) -> pa.Array:
+    """A column of labels as one Arrow array, with null for every missing value of a list."""
+    if not isinstance(column, list):
+        column = decoded(column)
+        if is_string_type(column.type):
+            column = with_wide_offsets(column)
+        return column.combine_chunks()
+    values = [None if is_missing(value) else plain_value(value) for value in column]
+    try:
+        return pa.array(values)
+    except OverflowError:
+        raise _mixed_labels_error(values, where) from None
+    except pa.ArrowException:
+        if not all(isinstance(value, bool | int | None) for value in values):
+            raise _mixed_labels_error(values, where) from None
+    # Arrow refuses booleans among integers.
+    return pa.array([None if value is None else int(value) for value in values])
+
+
+def _mixed_labels_error(values: list[Any], where: str) -> TypeError:
+    """The error for labels that fit no one Arrow type. It names the first whose type is not that of the first label."""
+    rows = [row for row, value in enumerate(values) if value is not None]
+    first = values[rows[0]]
+    row = next((row for row in rows if type(values[row]) is not type(first)), rows[0])
+    return TypeError(
+        f"The label of row {number(row)}{where} is {excerpt(values[row])}, and the first is {excerpt(first)}. "
+        "Labels must be all numbers or all class names."
+    )
+
+
+def _string_labels_error(array: pa.Array, where: str, in_matrix: bool) -> ValueError:
+    """The error for strings without `classes=`. Its advice depends on whether they look like numbers or like names."""
+    strings = sorted(string for string in pc.unique(array).to_pylist() if string)
+    non_numbers = [string for string in strings if not _is_number(string)]
+    if non_numbers:
+        are_formatted_numbers = all(_FORMATTED_NUMBER.fullmatch(string) for string in non_numbers)
+        most_are_numbers = len(non_numbers) < len(strings) / 2
+        if in_matrix or are_formatted_numbers or most_are_numbers:
+            remedy = "A matrix of labels holds numbers only." if in_matrix else "Pass classes= if these are names."
+            row = pc.index(array, non_numbers[0]).as_py()
+            return ValueError(
+                f"The label of row {number(row)}{where} is {excerpt(non_numbers[0])}, not a number written like "
+                f"-1234.5. {remedy}"
+            )
+    elif any("." in string for string in strings):
+        return ValueError(f"The labels{where} are numbers stored as text, such as {excerpt(strings[0])}. Convert them.")
+
+    if len(strings) > _MOST_LISTED_CLASSES or sum(map(len, strings)) > _MOST_LISTED_CHARACTERS:
+        examples = listing(strings[:3])
+        advice = f"It has {len(strings)} different values, such as {examples}: pass classes=sorted(set(...))."
     else:
-        advice = f"Check that this list is complete, and pass it for every split:\n    classes={names!r}"
+        advice = f"Check that this list is complete, and pass it for every split:\n    classes={strings!r}"
     return ValueError(f"The labels{where} are strings, so they need classes= to be numbered alike everywhere. {advice}")
 
 

@@ -9,31 +9,40 @@ import pyarrow.compute as pc
 
 from tokdata.core.messages import excerpt, number
 from tokdata.core.ragged import Array, bounds_of
-from tokdata.source.table import TEXT, Column, Table, is_list_type, is_missing, python_values
+from tokdata.source.base_table import TEXT, Table
+from tokdata.source.values import Column, is_list_type, is_missing, python_values
 
 
 def list_name(table: Table, wanted: str | None, usual: tuple[str, ...], taken: Any = None) -> Any:
-    """The column that `text=` names, or else a usual one or the only one."""
+    """The name of the column of words or messages.
+
+    It is `wanted`, which the user passed as `text=`. Without that, it is the only column besides `taken`, or else the
+    first of the `usual` names that the table has.
+    """
     if table.bare_rows is not None:
         return TEXT
-    free = [name for name in table.names if name != taken]
     if wanted is None:
-        wanted = free[0] if len(free) == 1 else next(filter(table.matches, usual), None)
-    if wanted is None:
-        raise ValueError(f"Name the column to tokenize with text=. {table.describe()}")
+        free = [name for name in table.names if name != taken]
+        candidates = free if len(free) == 1 else [name for name in usual if table.matches(name)]
+        if not candidates:
+            raise ValueError(f"Name the column to tokenize with text=. {table.describe()}")
+        wanted = candidates[0]
     name = table.find(wanted, "text")
     table.require(name)
     return name
 
 
 def in_place(table: Table, name: Any) -> Column:
-    """A column's values without a copy, and so not yet in `table.order`."""
+    """A column's values without a copy. If the table has an `order`, the caller must still apply it."""
     if table.bare_rows is not None:
         return table.bare_rows
-    return table.values(name) if table.order is None else table.stored(name)
+    if table.order is None:
+        return table.values(name)
+    return table.stored(name)
 
 
 def missing_in(column: Column) -> Array:
+    """For each row, whether its value is missing."""
     if isinstance(column, list):
         return np.fromiter(map(is_missing, column), np.bool_, len(column))
     missing: Array = column.is_null().to_numpy()
@@ -41,12 +50,20 @@ def missing_in(column: Column) -> Array:
 
 
 def read_lists(column: Column, where: str, what: str) -> tuple[Column, Array, Array]:
-    """All the rows' entries as one column, each row's bounds in it, and which rows are missing."""
+    """All the rows' entries as one column, each row's bounds in it, and for each row whether it is missing.
+
+    `where` (see `Table.where`) and `what` (such as "tags") are for the error about a row that is not a list.
+    """
     missing = missing_in(column)
     if not isinstance(column, list) and is_list_type(column.type):
-        return pc.list_flatten(column), bounds_of(pc.list_value_length(column).fill_null(0).to_numpy()), missing
+        lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+        return pc.list_flatten(column), bounds_of(lengths), missing
+
     rows: list[Any] = [[] if gap else row for row, gap in zip(python_values(column), missing.tolist(), strict=True)]
-    for place, row in enumerate(rows):
+    for position, row in enumerate(rows):
         if isinstance(row, str | bytes | Mapping) or not hasattr(row, "__len__"):
-            raise TypeError(f"Row {number(place)}{where} is {excerpt(row)}, not a list of {what}.")
-    return list(chain.from_iterable(rows)), bounds_of(np.fromiter(map(len, rows), np.int64, len(rows))), missing
+            raise TypeError(
+                f"Row {number(position)}{where} is {excerpt(row)}, not a list of {what}. Make every row a list."
+            )
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    return list(chain.from_iterable(rows)), bounds_of(lengths), missing

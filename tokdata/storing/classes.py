@@ -11,7 +11,7 @@ from tokdata.core.messages import excerpt
 from tokdata.pipeline.task import Task
 from tokdata.source.lists import read_lists
 from tokdata.source.selection import Selection
-from tokdata.source.table import Column, is_missing, python_values
+from tokdata.source.values import Column, is_missing, plain_value, python_values
 from tokdata.storing.containers import Container
 from tokdata.tasks.words import WordLabels
 
@@ -26,7 +26,10 @@ _REMEDY = (
 def declare_classes(
     container: Container, selection: Selection, task: Task | None, given: Mapping[str, Any] | None
 ) -> None:
-    """Gives the container's table the features that the user passed, or else those that the batch brought."""
+    """Gives the container's table the features that the user passed, or else those that the batch brought.
+
+    If there are neither, it raises an error where the labels' meaning would depend on them.
+    """
     table = container.table
     wanted = task.column if isinstance(task, WordLabels) else selection.labels
     if not isinstance(wanted, str) or len(table.matches(wanted)) != 1:
@@ -43,17 +46,20 @@ def declare_classes(
 
 
 def _numbers_in(labels: Column) -> set[float]:
-    values = (value.tolist() if hasattr(value, "tolist") else value for value in python_values(labels))
+    """The different integers and floats in a column. Booleans and NaN do not count."""
+    values = map(plain_value, python_values(labels))
     return {value for value in values if type(value) in (int, float) and not is_missing(value)}
 
 
 def _check_unambiguous(numbers: set[float], name: str, selection: Selection) -> None:
-    classes = selection.classes or ()
+    """Refuses labels that would be read differently if the column were a `ClassLabel`."""
+    classes = () if selection.classes is None else selection.classes
     if numbers and any(isinstance(label, str) for label in classes):
         raise ValueError(
             f"The column {excerpt(name)} holds numbers, and classes= holds names. A ClassLabel could number those "
             f"names in another order. {_REMEDY}"
         )
-    # Floats are values to regress on, and a -1 among the classes is a class.
-    if _NO_LABEL not in classes and any(isinstance(number, int) and number == _NO_LABEL for number in numbers):
+    # The float -1.0 is a value to regress on, and a -1 that is listed in classes= is a class.
+    holds_minus_one = any(isinstance(number, int) and number == _NO_LABEL for number in numbers)
+    if holds_minus_one and _NO_LABEL not in classes:
         raise ValueError(f"The column {excerpt(name)} holds -1, which in a ClassLabel means no label. {_REMEDY}")

@@ -1,4 +1,7 @@
-"""What tells one `tokdata encode` job from another. Each shard's footer holds it, so it is a stored format."""
+"""The digests that tell one `tokdata encode` job from another.
+
+Each shard's footer holds them, so they are a stored format: neither the hashed text nor the hash may change.
+"""
 
 import hashlib
 from collections.abc import Sequence
@@ -10,7 +13,7 @@ from tokdata.source.selection import Selection
 
 
 def job_digest(files: Sequence[File], pipeline: Pipeline, selection: Selection) -> str:
-    """Of the files' paths, sizes and modification times, the tokenizer, the rules and the columns.
+    """A digest of the files' paths, sizes and modification times, the tokenizer, the rules and the columns.
 
     The hashed text is spelt out here, so that it does not follow the names of classes and fields. A new option that
     changes the output must be appended, and only where it does not have its default value.
@@ -18,20 +21,20 @@ def job_digest(files: Sequence[File], pipeline: Pipeline, selection: Selection) 
     library = pipeline.config.library
     stamps = [(file.stamp.path, file.stamp.size, file.stamp.modified_ns) for file in files]
     text = (
-        f"({stamps!r}, {library.config!r}, {_settings(pipeline.settings)}, {_selection(selection)}, "
+        f"({stamps!r}, {library.config!r}, {_settings_text(pipeline.settings)}, {_selection_text(selection)}, "
         f"{library.split_special_tokens!r})"
     )
     return hashlib.sha256(text.encode()).hexdigest()
 
 
 def changes_digest(files: Sequence[File]) -> str:
-    """Of the files' times of change, which tell a file from a replacement of equal size and modification time."""
+    """A digest of the files' times of change, which expose a replacement of equal size and modification time."""
     return hashlib.sha256(repr([file.stamp.changed_ns for file in files]).encode()).hexdigest()
 
 
-def _settings(settings: Settings) -> str:
+def _settings_text(settings: Settings) -> str:
     return (
-        f"Settings(truncation={_truncation(settings.truncation)}, padding={_padding(settings.padding)}, "
+        f"Settings(truncation={_truncation_text(settings.truncation)}, padding={_padding_text(settings.padding)}, "
         f"add_special_tokens={settings.add_special_tokens!r}, type_ids={settings.type_ids!r}, "
         f"special_tokens_mask={settings.special_tokens_mask!r}, position_ids={settings.position_ids!r}, "
         f"first_position={settings.first_position!r}, offsets={settings.offsets!r}, "
@@ -40,7 +43,7 @@ def _settings(settings: Settings) -> str:
     )
 
 
-def _truncation(rule: Truncation | None) -> str:
+def _truncation_text(rule: Truncation | None) -> str:
     if rule is None:
         return "None"
     return (
@@ -50,14 +53,14 @@ def _truncation(rule: Truncation | None) -> str:
     )
 
 
-def _padding(rule: Padding) -> str:
+def _padding_text(rule: Padding) -> str:
     return (
         f"Padding(length={rule.length!r}, multiple={rule.multiple!r}, on_left={rule.on_left!r}, id={rule.id!r}, "
         f"type_id={rule.type_id!r})"
     )
 
 
-def _selection(selection: Selection) -> str:
+def _selection_text(selection: Selection) -> str:
     return (
         f"Selection(text={selection.text!r}, pair={selection.pair!r}, labels={selection.labels!r}, "
         f"classes={selection.classes!r}, keep={selection.keep!r}, declared={selection.declared!r}, "

@@ -19,14 +19,15 @@ from tokdata.core.ragged import Array
 
 
 class LazyList(UserList[Any]):
-    """A list of an array's values, or of those at `rows`.
+    """A list of an array's values, or of those at `rows`, whose Python objects are made only when they are read.
 
-    It claims to be a `list` but does not inherit from it. Code in C reads the storage of a real list directly, and
-    would find that empty.
+    It passes `isinstance(value, list)`, through `__class__`, but does not inherit from `list`. Code in C reads the
+    storage of a real list directly, and would find that empty.
     """
 
     def __init__(self, array: pa.Array | pa.ChunkedArray, rows: Array | None = None) -> None:
-        self._source, self._rows = array, rows
+        self._source = array
+        self._rows = rows
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -34,12 +35,15 @@ class LazyList(UserList[Any]):
 
     @cached_property
     def _array(self) -> pa.Array | pa.ChunkedArray:
-        """Put off, since `map` may remove this column, and a long text repeated for each window is large."""
+        """The values in Arrow.
+
+        They are picked only now, since `map` may remove the column, and a long text repeated for each window is large.
+        """
         return self._source if self._rows is None else self._source.take(self._rows)
 
     @cached_property
     def _first(self) -> list[Any]:
-        """The first value, if there is one. `datasets` looks at it to learn the column's type."""
+        """A list of the first value, or an empty list. `datasets` looks at that value to learn the column's type."""
         return list(self._array[:1].to_pylist())
 
     @cached_property
@@ -49,6 +53,7 @@ class LazyList(UserList[Any]):
 
     @property
     def _is_made(self) -> bool:
+        """Whether the real list exists yet."""
         return "data" in vars(self)
 
     def __len__(self) -> int:
@@ -58,14 +63,14 @@ class LazyList(UserList[Any]):
         if self._is_made:
             yield from self.data
         elif self._first:
-            yield self._first[0]
+            yield self._first[0]  # A reader that stops here never causes the real list to be made.
             yield from islice(self.data, 1, None)
 
     def __arrow_array__(self, type: pa.DataType | None = None) -> pa.Array | pa.ChunkedArray:
         """What `pyarrow.array` gives for this list: the original array, unless the list was edited."""
         if self._is_made:
             is_unchanged = _same(self.data, self._array.to_pylist())
-        else:
+        else:  # Only the first value has been handed out, so only that can have been edited.
             is_unchanged = _same(self._first, self._array[:1].to_pylist())
         if is_unchanged and type is None:
             return self._array
@@ -79,12 +84,15 @@ class LazyList(UserList[Any]):
 
 
 def _same(first: list[Any], second: list[Any]) -> bool:
-    """Unlike `==`, this finds NaN equal to itself, and tells 1 from 1.0."""
+    """Whether two lists hold the same values. Unlike `==`, this finds NaN equal to itself, and tells 1 from 1.0."""
     return pickle.dumps(first) == pickle.dumps(second)
 
 
 class LazyColumns(dict[str, Any]):
-    """Whoever asks for a column by name gets the real list. `datasets` takes them all at once, and so makes none."""
+    """A dict of `LazyList`s, in which `columns[name]` gives a real list, for a user's code that expects one.
+
+    `datasets` merges the whole dict into its batch, which does not call `__getitem__`, so no real list is made.
+    """
 
     def __getitem__(self, name: str) -> Any:
         column = super().__getitem__(name)
@@ -95,4 +103,6 @@ class EmptyRow(list[int]):
     """A row with no tokens. `datasets` fixes a column's type by its first rows, and `[]` would not tell it one."""
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(list(self), dtype) if self else np.empty(0, dtype or np.int32)
+        if len(self) > 0:  # Somebody has appended to it.
+            return np.array(list(self), dtype)
+        return np.empty(0, np.int32 if dtype is None else dtype)

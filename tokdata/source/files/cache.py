@@ -1,10 +1,10 @@
-"""Large sources as Arrow in the user's cache folder, where they can be memory-mapped.
+"""Copies large sources into the user's cache folder as Arrow, so that they can be memory-mapped.
 
-An entry holds one large file, or a bundle of small ones. It is one Arrow stream for each chunk, since a JSON key's type
-may differ from chunk to chunk.
+A cache *entry* is one file, which holds one *bundle*: a large file of the source, or several small ones. It starts with
+a digest of the state that those files were in. Then comes one Arrow stream for each chunk, since a JSON key's type may
+differ from chunk to chunk.
 """
 
-import hashlib
 import json
 import os
 from collections import Counter
@@ -18,15 +18,63 @@ from typing import IO, Any
 import pyarrow as pa
 from filelock import FileLock
 
+from tokdata.core.atomic_write import atomic_write
+from tokdata.core.digest import digest
+from tokdata.source.base_table import Table
 from tokdata.source.files.file import Chunk, File, Rows, Wanted
-from tokdata.source.table import Column, Table
+from tokdata.source.values import Column
 
-_AS_JSON = {b"json": b""}
+_HOLDS_JSON = {b"json": b""}
+"""The metadata of a field whose values fit no Arrow type, and so are stored as JSON text."""
 _ENTRY_FORMAT = 2
 
 
-def _digest(*facts: object) -> str:
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+def bundles_of(files: Sequence[File], size: int) -> list[list[File]]:
+    """Groups consecutive files into bundles of `size` bytes on average. A file that large gets a bundle to itself.
+
+    Each file ends its bundle with a chance of `file.size / size`. The chance is drawn from the file's path, so adding
+    or removing a file changes only the bundle around it, and the other cache entries stay valid.
+    """
+    bundles: list[list[File]] = []
+    last_has_ended = True
+    for file in files:
+        if last_has_ended or file.size >= size:
+            bundles.append([])
+        bundles[-1].append(file)
+        last_has_ended = _fraction_from(file.stamp.path) * size <= file.size
+    return bundles
+
+
+def _fraction_from(path: str) -> float:
+    """A number from 0 to 1 that looks random, but is always the same for the same path."""
+    hex_digits = digest(path)
+    return int(hex_digits, 16) / (1 << 4 * len(hex_digits))
+
+
+def cached_chunks(files: Sequence[File], wanted: Wanted) -> list[list[Chunk]]:
+    """For each file of a bundle, its chunks, mapped from the cache. A missing or outdated entry is written first."""
+    folder = _cache_folder()
+    path = folder / f"{digest(files[0].stamp.path, wanted)}.arrow"
+    state = _state_digest(files)
+    entry = _open_if_current(path, state)
+    if entry is None:
+        try:
+            entry = _create_entry(files, wanted, path, state)
+        except OSError as error:
+            raise OSError(
+                f"{files[0].path} is in a large source, so it is mapped from a copy in {folder}, which failed: "
+                f"{error}. Set TOKDATA_CACHE to another folder, or read it with TokenizingStream."
+            ) from None
+    with entry:
+        return _read_chunks(entry, files)
+
+
+def _cache_folder() -> Path:
+    if own_folder := os.environ.get("TOKDATA_CACHE"):
+        return Path(own_folder)
+    if user_folder := os.environ.get("XDG_CACHE_HOME"):
+        return Path(user_folder, "tokdata")
+    return Path.home() / ".cache" / "tokdata"
 
 
 @cache
@@ -34,111 +82,99 @@ def _own_version() -> str:
     return version("tokdata")
 
 
-def bundles_of(files: Sequence[File], size: int) -> list[list[File]]:
-    """Files of that size alone, and smaller ones together, in bundles of about that size.
-
-    Where a bundle ends is drawn from a file's path, so that adding or removing a file leaves the other bundles alone.
-    """
-    bundles: list[list[File]] = []
-    is_open = False
-    for file in files:
-        if not is_open or file.size >= size:
-            bundles.append([])
-        bundles[-1].append(file)
-        draw = int(_digest(file.stamp.path), 16) / 16**16
-        is_open = draw * size > file.size
-    return bundles
+def _state_digest(files: Sequence[File]) -> bytes:
+    """A digest that changes when any of the files changes, or when tokdata does."""
+    stamps = [(file.stamp.path, file.stamp.size, file.stamp.modified_ns, file.stamp.changed_ns) for file in files]
+    return digest(stamps, _own_version(), _ENTRY_FORMAT).encode()
 
 
-def cached_chunks(files: Sequence[File], wanted: Wanted) -> list[list[Chunk]]:
-    """The chunks of each of a bundle's files."""
-    user_cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    folder = Path(os.environ.get("TOKDATA_CACHE") or Path(user_cache, "tokdata"))
-    name = _digest(files[0].stamp.path, wanted)
-    stamps = [(stamp.path, stamp.size, stamp.modified_ns, stamp.changed_ns) for stamp in (file.stamp for file in files)]
-    content = _digest(stamps, _own_version(), _ENTRY_FORMAT).encode()
-    path = folder / f"{name}.arrow"
-    source = _mapped(path, content)
-    if source is None:
-        try:
-            folder.mkdir(0o700, parents=True, exist_ok=True)
-            with FileLock(folder / f"{name}.lock"):  # Ranks that start together convert it once.
-                source = _mapped(path, content) or _write(files, wanted, path, content)
-        except OSError as error:
-            raise OSError(
-                f"{files[0].path} is in a large source, so it is mapped from a copy in {folder}, which failed: "
-                f"{error}. Set TOKDATA_CACHE to another folder, or read it with TokenizingStream."
-            ) from None
+def _open_if_current(path: Path, state: bytes) -> pa.MemoryMappedFile | None:
+    """The entry, positioned at its first chunk. None if it does not exist, or was made from another state."""
+    try:
+        entry = pa.memory_map(str(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return entry if entry.read(len(state)) == state else None
 
+
+def _create_entry(files: Sequence[File], wanted: Wanted, path: Path, state: bytes) -> pa.MemoryMappedFile:
+    """Writes an entry, and opens it at its first chunk. Of several processes that start together, only one writes."""
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        entry = _open_if_current(path, state)
+        if entry is not None:  # Another process wrote it while this one waited for the lock.
+            return entry
+        path.unlink(missing_ok=True)  # The outdated entry goes first, so that the disk need not hold both.
+        with atomic_write(path, ".partial") as sink:
+            sink.write(state)
+            for file_number, file in enumerate(files):
+                for chunk in file.chunks(wanted):
+                    _write_chunk(chunk, file_number, sink)
+        entry = pa.memory_map(str(path))
+    entry.seek(len(state))
+    return entry
+
+
+def _write_chunk(chunk: Chunk, file_number: int, sink: IO[bytes]) -> None:
+    """Appends a chunk as one Arrow stream. What is not an ordinary column goes into the schema's metadata as JSON."""
+    fields = []
+    columns = []
+    for name, count in Counter(chunk.names).items():
+        # Columns that share a name cannot be selected, so they need not be stored.
+        if count == 1 and name not in chunk.rare:
+            field, column = _storable(name, chunk.text(name))
+            fields.append(field)
+            columns.append(column)
+    facts = {
+        "file": file_number,
+        "first": chunk.first,
+        "count": chunk.count,
+        "names": chunk.names,
+        "unnamed": chunk.unnamed,
+        "rare": {name: list(cells.items()) for name, cells in chunk.rare.items()},
+    }
+    schema = pa.schema(fields, metadata={"chunk": json.dumps(facts)})
+    with pa.ipc.new_stream(sink, schema) as writer:
+        writer.write_table(pa.table(columns, schema=schema).combine_chunks())
+
+
+def _storable(name: str, column: Column) -> tuple[pa.Field, Column]:
+    """A column's field and values for an Arrow table. Python values that are nested or of mixed types become JSON."""
+    if not isinstance(column, list):
+        return pa.field(name, column.type), column
+    if not any(isinstance(value, dict | list) for value in column):
+        with suppress(pa.ArrowException, OverflowError, UnicodeEncodeError):
+            array = pa.array(column)
+            return pa.field(name, array.type), array
+    return pa.field(name, pa.large_string(), metadata=_HOLDS_JSON), [json.dumps(value) for value in column]
+
+
+def _read_chunks(entry: pa.MemoryMappedFile, files: Sequence[File]) -> list[list[Chunk]]:
+    """For each file, the chunks that `_write_chunk` stored."""
     chunks: list[list[Chunk]] = [[] for _ in files]
-    with source:
-        while source.tell() < source.size():
-            table = pa.ipc.open_stream(source).read_all()
-            facts = json.loads(table.schema.metadata[b"chunk"])
-            rows = Rows(_Restored(table, facts), facts["count"], 1.0)
-            chunks[facts["file"]].append(Chunk(files[facts["file"]], rows, facts["first"]))
+    while entry.tell() < entry.size():
+        table = pa.ipc.open_stream(entry).read_all()
+        facts = json.loads(table.schema.metadata[b"chunk"])
+        rows = Rows(_CachedTable(table, facts), facts["count"], 1.0)
+        file_number = facts["file"]
+        chunks[file_number].append(Chunk(files[file_number], rows, facts["first"]))
     return chunks
 
 
-def _mapped(path: Path, content: bytes) -> pa.MemoryMappedFile | None:
-    """The entry, if it is there and is of this content. It starts with the content's digest."""
-    with suppress(FileNotFoundError, NotADirectoryError):
-        source = pa.memory_map(str(path))
-        if source.read(len(content)) == content:
-            return source
-    return None
-
-
-def _write(files: Sequence[File], wanted: Wanted, path: Path, content: bytes) -> pa.MemoryMappedFile:
-    unfinished = path.with_suffix(".partial")
-    try:
-        path.unlink(missing_ok=True)  # First, so that the disk need not hold both.
-        with unfinished.open("wb") as sink:
-            sink.write(content)
-            for place, file in enumerate(files):
-                for chunk in file.chunks(wanted):
-                    _write_chunk(chunk, place, sink)
-            sink.flush()
-            os.fsync(sink.fileno())
-        unfinished.rename(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
-    source = pa.memory_map(str(path))
-    source.seek(len(content))
-    return source
-
-
-def _write_chunk(chunk: Chunk, place: int, sink: IO[bytes]) -> None:
-    counts = Counter(chunk.names)
-    stored = [_stored(name, chunk.text(name)) for name in counts if counts[name] == 1 and name not in chunk.rare]
-    facts = {
-        "file": place, "first": chunk.first, "count": chunk.count, "names": chunk.names, "unnamed": chunk.unnamed,
-        "rare": {name: list(cells.items()) for name, cells in chunk.rare.items()},
-    }  # fmt: skip
-    schema = pa.schema([field for field, _ in stored], metadata={"chunk": json.dumps(facts)})
-    with pa.ipc.new_stream(sink, schema) as writer:
-        writer.write_table(pa.table([column for _, column in stored], schema=schema).combine_chunks())
-
-
-def _stored(name: str, column: Column) -> tuple[pa.Field, Column]:
-    if isinstance(column, list) and not any(isinstance(value, dict | list) for value in column):
-        with suppress(pa.ArrowException, OverflowError, UnicodeEncodeError):  # Values of several types.
-            column = pa.array(column)
-    if isinstance(column, list):
-        return pa.field(name, pa.large_string(), metadata=_AS_JSON), list(map(json.dumps, column))
-    return pa.field(name, column.type), column
-
-
-class _Restored(Table):
-    """A chunk's columns as they were before they were stored."""
+class _CachedTable(Table):
+    """Gives a stored chunk's columns back in the form that they had before `_write_chunk`."""
 
     def __init__(self, table: pa.Table, facts: dict[str, Any]) -> None:
-        self._table, self._count = table, facts["count"]
+        self._table = table
+        self._count = facts["count"]
         self.rare = {name: dict(cells) for name, cells in facts["rare"].items()}
         super().__init__(facts["names"], self._column, unnamed=facts["unnamed"])
 
     def _column(self, name: str) -> Column:
         if name in self.rare:
-            return list(map(self.rare[name].get, range(self._count)))
+            cells = self.rare[name]
+            return [cells.get(row) for row in range(self._count)]
         column = self._table.column(name)
-        return list(map(json.loads, column.to_pylist())) if self._table.field(name).metadata == _AS_JSON else column
+        if self._table.field(name).metadata == _HOLDS_JSON:
+            return [json.loads(text) for text in column.to_pylist()]
+        return column

@@ -1,4 +1,4 @@
-"""What every format provides."""
+"""`File`, the base class of every format's reader, and `Chunk`, which is what a reader gives."""
 
 import lzma
 from collections.abc import Callable, Collection, Iterator
@@ -9,8 +9,9 @@ from typing import IO, Any, NamedTuple
 import pyarrow as pa
 
 from tokdata.core.messages import excerpt, listing
+from tokdata.source.base_table import TEXT, Table, matching
 from tokdata.source.changes import Stamp
-from tokdata.source.table import TEXT, Column, Table, matching
+from tokdata.source.values import Column
 
 CODECS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".gz": lambda raw: pa.input_stream(raw, "gzip"),
@@ -19,34 +20,46 @@ CODECS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".lz4": lambda raw: pa.input_stream(raw, "lz4"),
     ".xz": lzma.open,
 }
+"""For each ending of a compressed file, a function that wraps the open file in a decompressor."""
 Wanted = Collection[Any] | None
 """The columns that will be asked for, or None for all. A format may read more."""
 
 
 class Rows(NamedTuple):
+    """Some consecutive rows, as a format's `_read` gives them."""
+
     table: Table
     length: int
     progress: float
-    """The share of the file that has been read."""
+    """The share of the file that has been read, from 0 to 1."""
 
 
 class File:
+    """One file of a source. A format subclasses this, and implements `_read`.
+
+    A file consists of one or more *parts*, each of which can be read without those before it. Only Parquet has
+    several: its row groups. A part is read in *chunks* of about `limits.CHUNK_BYTES`.
+    """
+
     is_columnar = False
     """Whether one column can be read without the others."""
     has_fixed_columns = True
     """Whether its first chunk shows all of its columns."""
     default_text = TEXT
+    """The column to tokenize if the user names none."""
 
     def __init__(self, path: Path, max_row_bytes: int) -> None:
-        self.path, self.max_row_bytes = path, max_row_bytes
-        self.codec = path.suffix.lower() if path.suffix.lower() in CODECS else None
+        self.path = path
+        self.max_row_bytes = max_row_bytes
+        ending = path.suffix.lower()
+        self.codec = ending if ending in CODECS else None
         self.stamp = Stamp.of(path)
         self.size = self.stamp.size
-        self._required: set[Any] = set()
+        self._columns_found: set[Any] = set()
 
     @property
     def tokenizer(self) -> str | None:
-        """The fingerprint of the tokenizer that wrote it."""
+        """The fingerprint of the tokenizer that made its ids, if `tokdata encode` wrote it."""
         return None
 
     def check_unchanged(self) -> None:
@@ -57,14 +70,14 @@ class File:
         return None
 
     def require(self, name: Any) -> None:
-        """Refuse the file if none of its rows has this column."""
-        if name in self._required:
+        """Raises an error if none of the file's rows has this column."""
+        if name in self._columns_found:
             return
         names: list[Any] = []
         for chunk in self.chunks():
             names = chunk.names
             if matching(names, name):
-                self._required.add(name)
+                self._columns_found.add(name)
                 return
             if self.has_fixed_columns:
                 break
@@ -74,67 +87,95 @@ class File:
         )
 
     def part_sizes(self) -> list[int]:
-        """The bytes in each stretch that can be read without those before it."""
+        """The number of bytes in each part."""
         return [self.size]
 
     def first_row(self, part: int) -> int:
+        """The number of a part's first row, counted from the start of the file."""
         return 0
 
     def chunks(self, wanted: Wanted = None, part: int | None = None) -> Iterator["Chunk"]:
-        """Those of one part, or of the whole file. A file with neither rows nor a header has none."""
-        first = self.first_row(part or 0)
+        """Reads one part, or else the whole file. A file with neither rows nor a header gives no chunk."""
+        first = self.first_row(0 if part is None else part)
         self.check_unchanged()
+        if self.size == 0:
+            return
         with self.named_errors():
-            for rows in self._read(wanted, part) if self.size else ():
-                self.check_unchanged()  # The rows may be from the new content.
+            for rows in self._read(wanted, part):
+                self.check_unchanged()  # Otherwise these rows could be from new content.
                 yield Chunk(self, rows, first)
                 first += rows.length
-                self.check_unchanged()  # The next may be read from a memory map.
-        self.check_unchanged()  # The file may have been cut short.
+                self.check_unchanged()  # Otherwise the next read could touch a memory map that has shrunk.
+        self.check_unchanged()  # Otherwise a file that was cut short would seem to have ended.
 
     @contextmanager
     def named_errors(self) -> Iterator[None]:
+        """Turns the errors of parsers and decompressors into one that names this file.
+
+        If the file has changed, that is reported in their place, since it is the likely cause.
+        """
         try:
             yield
         except (pa.ArrowException, OSError, EOFError, lzma.LZMAError) as error:
             self.check_unchanged()
-            if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            is_from_the_system = isinstance(error, MemoryError) or bool(getattr(error, "errno", None))
+            if is_from_the_system:
                 raise
-            raise ValueError(f"{self.path} is damaged, or is not what its name says: {str(error)[:200]!r}") from None
+            raise ValueError(
+                f"{self.path} is damaged, or is not what its name says: {str(error)[:200]!r}. Replace the file, or "
+                "give it the ending of its real format."
+            ) from None
         except (TypeError, ValueError):
-            self.check_unchanged()  # A change is the likelier cause, and has another remedy.
+            self.check_unchanged()
             raise
 
     def _read(self, wanted: Wanted, part: int | None) -> Iterator[Rows]:
+        """Parses one part, or the whole file if `part` is None, a chunk at a time. The file is not empty."""
         raise NotImplementedError
 
     @contextmanager
     def opened(self) -> Iterator[tuple[IO[bytes], Callable[[], float]]]:
-        """The content, and a function that gives the share read."""
-        with self.path.open("rb") as raw, CODECS[self.codec](raw) if self.codec else raw as content:
-            yield content, lambda: raw.tell() / self.size
+        """Opens the file. Gives its decompressed content, and a function that returns the share read so far."""
+        with self.path.open("rb") as raw:
+
+            def progress() -> float:
+                return raw.tell() / self.size
+
+            if self.codec is None:
+                yield raw, progress
+            else:
+                with CODECS[self.codec](raw) as content:
+                    yield content, progress
 
     def typed(self, column: Column) -> Column:
-        """A column's values, for a format that stores only text."""
+        """Parses a column as numbers or booleans, in a format that stores only text. Others return it as it is."""
         return column
 
     def classes(self, name: Any) -> list[str] | None:
+        """The class names that the file declares for a column, if any."""
         return None
 
     def describe(self) -> str:
+        """A sentence for an error message that says where the columns come from."""
         return f"It is read from {self.path}."
 
 
 class Chunk(Table):
-    """Some consecutive rows of a file."""
+    """`count` consecutive rows of a file, from its row `first` on."""
 
     comes_in_parts = True
 
     def __init__(self, file: File, rows: Rows, first: int) -> None:
         super().__init__(rows.table.names, rows.table.text, unnamed=rows.table.unnamed)
-        self.file, self.first, self.count, self.progress = file, first, rows.length, rows.progress
-        self.bare_rows, self.rare = rows.table.bare_rows, rows.table.rare
-        self.default_text, self.tokenizers = file.default_text, frozenset(filter(None, [file.tokenizer]))
+        self.file = file
+        self.first = first
+        self.count = rows.length
+        self.progress = rows.progress
+        self.bare_rows = rows.table.bare_rows
+        self.rare = rows.table.rare
+        self.default_text = file.default_text
+        if file.tokenizer:
+            self.tokenizers = frozenset([file.tokenizer])
 
     def values(self, name: Any) -> Column:
         return self.file.typed(self.text(name))

@@ -1,4 +1,4 @@
-"""How the shards of an encoded corpus are named and marked."""
+"""How the shards of an encoded corpus are named, and the *mark*: the facts that each holds in its Parquet footer."""
 
 import json
 import re
@@ -9,7 +9,7 @@ import pyarrow.parquet
 
 FORMAT_VERSION = 1
 MARK_KEY = "tokdata"
-_NUMBERED = re.compile(r"(.*)-(\d+)-of-(\d+)\.parquet")
+_SHARD_NAME = re.compile(r"(?P<prefix>.*)-\d+-of-(?P<count>\d+)\.parquet")
 
 
 def shard_name(number: int, count: int) -> str:
@@ -19,7 +19,9 @@ def shard_name(number: int, count: int) -> str:
 def read_mark(metadata: pyarrow.parquet.FileMetaData, path: Path) -> dict[str, Any] | None:
     """What `tokdata encode` wrote in a shard's footer. None for any other Parquet file."""
     content = (metadata.metadata or {}).get(MARK_KEY.encode())
-    mark: dict[str, Any] | None = content and json.loads(content)
+    if not content:
+        return None
+    mark: dict[str, Any] = json.loads(content)
     if mark and mark["version"] > FORMAT_VERSION:
         raise ValueError(
             f"{path} is in format {mark['version']}, and this tokdata reads up to {FORMAT_VERSION}. Upgrade tokdata."
@@ -28,10 +30,22 @@ def read_mark(metadata: pyarrow.parquet.FileMetaData, path: Path) -> dict[str, A
 
 
 def complete_shards(folder: Path) -> list[Path]:
-    """The folder's one numbered set of Parquet shards, or nothing if it has none or several."""
-    matches = [match for path in sorted(folder.iterdir()) if (match := _NUMBERED.fullmatch(path.name))]
-    if len({(match[1], match[3]) for match in matches}) != 1:
+    """The folder's shards, if it has exactly one set of files named like `part-00000-of-00003.parquet`.
+
+    The list is empty if it has no such set or several. A set with a shard missing is an error.
+    """
+    shards = []
+    sets = set()
+    for path in sorted(folder.iterdir()):
+        match = _SHARD_NAME.fullmatch(path.name)
+        if match:
+            shards.append(path)
+            sets.add((match["prefix"], match["count"]))
+    if len(sets) != 1:
         return []
-    if len(matches) != int(matches[0][3]):
-        raise ValueError(f"{folder} is incomplete: it holds {len(matches)} of its {int(matches[0][3])} shards.")
-    return [folder / match[0] for match in matches]
+    _, count = sets.pop()
+    if len(shards) != int(count):
+        raise ValueError(
+            f"{folder} is incomplete: it holds {len(shards)} of its {int(count)} shards. Copy or write it again."
+        )
+    return shards
