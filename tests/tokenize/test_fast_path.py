@@ -123,13 +123,14 @@ def test_long_pairs_are_cut_as_their_true_lengths_demand(side, max_length):
 
 
 def passes(dataset, count=2):
+    """The batches of `count` passes over a dataset, as lists."""
     loader = DataLoader(dataset, batch_size=50, collate_fn=dataset.collate)
     return [[lists(batch) for batch in loader] for _ in range(count)]
 
 
 @expects_loss
 @pytest.mark.parametrize("shape", ["wordlevel", "gpt2", "large-ids", "unlisted"])
-def test_kept_ids_equal_fresh_ones_and_stay_out_of_pickles(shape, monkeypatch):
+def test_cached_ids_equal_fresh_ones_and_stay_out_of_pickles(shape, monkeypatch):
     rng = random.Random(0)
     texts = [(random_text(rng, most=60), random_text(rng)) for _ in range(5000)]
     dataset = TokenizingDataset(texts, library_tokenizer(shape), max_length=40)
@@ -145,14 +146,14 @@ def test_kept_ids_equal_fresh_ones_and_stay_out_of_pickles(shape, monkeypatch):
     assert passes(pickle.loads(pickle.dumps(dataset)), 1) == [first]
 
 
-def test_ids_under_dropout_are_never_kept():
+def test_ids_under_dropout_are_never_cached():
     tokenizer = library_tokenizer("gpt2")
     tokenizer.model.dropout = 0.5
     first, second = passes(TokenizingDataset(PROSE * 50, tokenizer))
     assert first[-1] != second[-1]
 
 
-def test_ids_that_outgrow_the_cap_are_not_kept(monkeypatch):
+def test_ids_that_outgrow_the_cap_are_not_cached(monkeypatch):
     monkeypatch.setattr(readers, "MAX_BYTES", 200_000)
     dataset = TokenizingDataset(["a"] * 100 + ["a b " * 200] * 1000, "wordlevel")
     assert [sum(map(sum, batch["attention_mask"])) for batch in passes(dataset, 1)[0]] == [50] * 2 + [20_000] * 20
@@ -160,16 +161,22 @@ def test_ids_that_outgrow_the_cap_are_not_kept(monkeypatch):
 
 
 @expects_loss
-def test_the_ids_to_keep_are_foreseen_before_truncation(monkeypatch):
+def test_the_size_of_the_id_cache_is_estimated_before_truncation(monkeypatch):
     monkeypatch.setattr(readers, "MAX_BYTES", 100_000)
     dataset = TokenizingDataset(["a b " * 100] * 1000, "wordlevel", max_length=8)
-    sizes, tokenize = [], Engine.tokenize
-    monkeypatch.setattr(Engine, "tokenize", lambda *own: sizes.append(len(own[1].bounds)) or tokenize(*own))
+    sizes = []
+    tokenize = Engine.tokenize
+
+    def counting_rows(engine, texts, *args, **options):
+        sizes.append(len(texts.bounds))
+        return tokenize(engine, texts, *args, **options)
+
+    monkeypatch.setattr(Engine, "tokenize", counting_rows)
     passes(dataset, 1)
     assert sum(sizes) == 1000
 
 
-def test_with_kept_ids_a_warning_still_waits_for_its_row():
+def test_with_cached_ids_a_warning_still_waits_for_its_row():
     dataset = TokenizingDataset(["the"] * 99 + ["t☃e"], library_tokenizer("vanishing"))
     assert len([dataset[row] for row in range(99)]) == 99
     with pytest.warns(TokdataWarning, match="Row 99"):

@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -24,6 +23,7 @@ class Store(NamedTuple):
     most_ids: int = 2**62
 
     def after(self, tokens: Tokens) -> "Store":
+        """The room that is left once `tokens` are held."""
         return self._replace(most_ids=max(self.most_ids - len(tokens.ids), 0))
 
 
@@ -41,18 +41,23 @@ class _Joined:
     """Rows of tokens, filled in by groups in any order."""
 
     def __init__(self, count: int, room: int, store: Store) -> None:
-        self._ids, self._used, self._most_ids = np.empty(room, store.dtype), 0, store.most_ids
-        self._bounds, self._vanished = np.empty((count, 2), np.int64), np.zeros(count, np.bool_)
+        self._ids = np.empty(room, store.dtype)
+        self._used = 0
+        self._most_ids = store.most_ids
+        self._bounds = np.empty((count, 2), np.int64)
+        self._vanished = np.zeros(count, np.bool_)
         self._offsets: list[Array] = []
         self._lock = threading.Lock()
 
     def add(self, rows: Array, tokens: Tokens) -> None:
+        """Store the tokens of the rows at these positions. Two threads may call this at once."""
         size = int(tokens.bounds[:, 1].max(initial=0))
         with self._lock:
             start = self._used
             if start + size > self._most_ids:
                 raise MemoryError(f"more than {self._most_ids} ids")
-            self._ids, self._used = with_room(self._ids, start, size), start + size
+            self._ids = with_room(self._ids, start, size)
+            self._used = start + size
             self._ids[start : start + size] = tokens.ids[:size]
             if tokens.offsets is not None:
                 self._offsets.append(tokens.offsets[:size])
@@ -66,34 +71,49 @@ class _Joined:
         return Tokens(self._ids[: self._used], self._bounds, vanished, offsets)
 
 
+def _chunks(rows: Array, sizes: Array) -> list[Array]:
+    """Split rows, whose sizes in bytes are given, into chunks of about `BYTES_AT_ONCE`."""
+    if not len(rows):
+        return []
+    chunk_numbers = sizes.cumsum() // BYTES_AT_ONCE
+    return np.split(rows, np.flatnonzero(np.diff(chunk_numbers)) + 1)
+
+
 def in_chunks(
     tokenize: Callable[[Texts], Tokens], texts: Texts, store: Store, *, threads: bool, settled: Sequence[Group] = ()
 ) -> Tokens:
-    """Rows that are `settled` have their tokens already."""
+    """Call `tokenize` on the texts a chunk at a time, and join the results. Rows in `settled` have tokens already.
+
+    Raises MemoryError if the ids of a large input do not fit `store`.
+    """
     if not settled and byte_count(texts.bounds) <= BYTES_AT_ONCE:
         return tokenize(texts)
-    is_open = np.ones(len(texts.bounds), np.bool_)
+    needs_tokens = np.ones(len(texts.bounds), np.bool_)
     for rows, _ in settled:
-        is_open[rows] = False
-    sizes = lengths_of(texts.bounds)[is_open]
-    starts = np.flatnonzero(np.diff(sizes.cumsum() // BYTES_AT_ONCE)) + 1
-    chunks = iter(np.split(np.flatnonzero(is_open), starts) if len(sizes) else [])
+        needs_tokens[rows] = False
+    sizes = lengths_of(texts.bounds)[needs_tokens]
+    chunks = _chunks(np.flatnonzero(needs_tokens), sizes)
     joined = _Joined(len(texts.bounds), min(sizes.sum(), store.most_ids, 1 << 26), store)
     for group in settled:
         joined.add(*group)
 
+    waiting = iter(chunks)  # Both threads take their next chunk from here.
+    is_over = threading.Event()
+
     def work() -> None:
         try:
-            for rows in chunks:
+            for rows in waiting:
                 joined.add(rows, tokenize(texts.take(rows)))
+                if is_over.is_set():
+                    break
         except RowError as error:
             raise RowError(int(rows[error.position]), error.cause) from None
         finally:
-            deque(chunks, maxlen=0)  # After a failure, leave the other thread nothing to do.
+            is_over.set()  # Either no chunk is left, or this thread has failed and the other should stop too.
 
-    # The helper ends with the call, so none is ever alive at a fork.
+    # The second thread ends with the call, so none is ever alive at a fork.
     with ThreadPoolExecutor(1) as pool:
-        helper = pool.submit(work) if threads and len(starts) and _has_a_spare_core() else None
+        helper = pool.submit(work) if threads and len(chunks) > 1 and _has_a_spare_core() else None
         work()
         if helper:
             helper.result()

@@ -17,8 +17,12 @@ from tokdata.core.ragged import Array, Texts, Tokens, lengths_of
 from tokdata.tokenize.bulk import Group
 from tokdata.tokenize.pieces import ROW_END, Pieces, put
 
-_BYTES_A_TOKEN, _SEARCHED_BYTES = 6, 256
-# Letters can join their neighbour too: Hangul jamo, Thai and Lao AM, halfwidth voicing marks.
+_BYTES_A_TOKEN = 6
+"""A generous guess, which decides how much of a row is read at first."""
+_SEARCHED_BYTES = 256
+"""How far to look for a safe place to clip."""
+# A plain character is one that normalizing never joins to a neighbour. That rules out marks, and also some letters:
+# Hangul jamo, Thai and Lao AM, and halfwidth voicing marks.
 _PLAIN = r"(?:[ -~]|[^\W\u0d4e\u0e33\u0eb3\u1100-\u11ff\u3130-\u318f\ua960-\ua97f\ud7b0-\ud7ff\uff9e-\U0010ffff])"
 _BETWEEN_PLAIN = re.compile(f"(?<={_PLAIN}{{2}})(?={_PLAIN}{{2}})")
 
@@ -37,6 +41,7 @@ class TokenLimit(NamedTuple):
 
 @kernel
 def _drop(spans: Array, leading: int, trailing: int, out: Array) -> int:
+    """Copy `spans` to `out` without each row's first `leading` and last `trailing` pieces. Return the count."""
     count = first = 0
     for last in range(len(spans)):
         if spans[last, 0] == ROW_END:
@@ -47,40 +52,57 @@ def _drop(spans: Array, leading: int, trailing: int, out: Array) -> int:
 
 
 class Clipper:
-    def __init__(self, library: Library) -> None:
-        self._normalize = normalize = normalizer(library.normalizers)
-        literals = [spec["pattern"].get("String", "") for spec in library.normalizers if "pattern" in spec]
-        # A literal is matched halfway through the normalizers, where other letters may spell it.
-        self._possible = not any(map(str.isalnum, "".join(literals)))
-        self._in_literals = {char for literal in literals if len(literal) > 1 for char in literal}
-        self._keeps_blanks = all(re.search("a[ ▁]+a$", normalize(text)) for text in ("a a", "a  a"))
-        # Three for the cut's own window, and one for each character that may be put before a row.
-        self._edge = 3 + len(normalize("a")) + len(library.pre_tokenizers)
-        contents = [token.content for token in library.added_tokens]
-        patterns = {*contents, *map(self._bare, contents), *(normalize(c).replace("▁", " ") for c in contents)} - {""}
-        self._inside = {pattern[at : at + 2] for pattern in patterns for at in range(len(pattern))}
-        self._firsts, self._lasts = ({pattern[side] for pattern in patterns} for side in (0, -1))
+    """Finds where the long rows of one tokenizer can be clipped without changing the tokens that survive."""
 
-    def drop_edge(self, keep: TokenLimit, pieces: Pieces) -> Pieces:
+    def __init__(self, library: Library) -> None:
+        normalize = normalizer(library.normalizers)
+        self._normalize = normalize
+        # The strings that Replace steps look for. One with a letter or digit in it rules clipping out: it is matched
+        # halfway through the normalizers, where other letters may have come to spell it.
+        literals = [spec["pattern"].get("String", "") for spec in library.normalizers if "pattern" in spec]
+        self._possible = not any(char.isalnum() for char in "".join(literals))
+        self._in_literals = {char for literal in literals if len(literal) > 1 for char in literal}
+        self._blanks_survive = all(re.search("a[ ▁]+a$", normalize(text)) for text in ("a a", "a  a"))
+        # How many pieces next to a clip may be wrong: three because a cut goes by three characters, and one for each
+        # character that a step may put before a row.
+        self._edge = 3 + len(normalize("a")) + len(library.pre_tokenizers)
+
+        # Every way in which an added token may be spelt, before or after normalizing.
+        spellings = set()
+        for token in library.added_tokens:
+            spellings |= {token.content, self._bare(token.content), normalize(token.content).replace("▁", " ")}
+        spellings.discard("")
+        self._added_pairs = {spelling[at : at + 2] for spelling in spellings for at in range(len(spelling))}
+        self._added_firsts = {spelling[0] for spelling in spellings}
+        self._added_lasts = {spelling[-1] for spelling in spellings}
+
+    def drop_edge(self, limit: TokenLimit, pieces: Pieces) -> Pieces:
+        """A step that drops each row's pieces next to the clip, which the whole row might have cut differently."""
         out = np.empty_like(pieces.spans)
-        sides = (self._edge, 0) if keep.from_end else (0, self._edge)
-        return pieces.cut_into(out[: _drop(pieces.spans, *sides, out)])
+        leading = self._edge if limit.from_end else 0
+        trailing = 0 if limit.from_end else self._edge
+        count = _drop(pieces.spans, leading, trailing, out)
+        return pieces.cut_into(out[:count])
 
     def _bare(self, text: str) -> str:
         """The normal form, less the spaces and word marks that a normalizer may put around it."""
-        return text if text == " " and self._keeps_blanks else self._normalize(text).replace(" ", "").replace("▁", "")
+        if text == " " and self._blanks_survive:
+            return text
+        return self._normalize(text).replace(" ", "").replace("▁", "")
 
     def _is_safe(self, left: str, right: str, from_end: bool) -> bool:
-        """Asked of two characters as they are, and again of their normal forms."""
-        if not left or not right or left[-1] + right[0] in self._inside or self._in_literals & {*left, *right}:
+        """Whether a row may be clipped between two characters, or between their normal forms."""
+        if not left or not right:
             return False
-        if from_end:  # Digits are grouped from the start of their run, which would be unread.
-            return right.isalpha() and right[0] not in self._firsts
-        return left.isalnum() and left[-1] not in self._lasts
+        if left[-1] + right[0] in self._added_pairs or self._in_literals & {*left, *right}:
+            return False
+        if from_end:  # No digit will do: digits are grouped from the start of their run, which would be unread.
+            return right.isalpha() and right[0] not in self._added_firsts
+        return left.isalnum() and left[-1] not in self._added_lasts
 
     def _place(self, data: Array, near: int, from_end: bool) -> int:
-        """A safe place in the bytes from `near` on, or -1."""
-        while data[near] & 0xC0 == 0x80:
+        """The position in `data` of a safe place to clip, at `near` or soon after it. -1 if there is none."""
+        while data[near] & 0xC0 == 0x80:  # Move on to the start of a character.
             near += 1
         window = str(data.data[near : near + _SEARCHED_BYTES - 4], "utf-8", "ignore")
         for match in _BETWEEN_PLAIN.finditer(window):
@@ -89,20 +111,32 @@ class Clipper:
                 return near + len(window[: match.start()].encode())
         return -1
 
-    def settle(self, texts: Texts, keep: TokenLimit, tokenize: Callable[[Texts], Tokens]) -> list[Group]:
-        """Groups of the rows that could be clipped, with more than `keep.tokens` true tokens for each."""
+    def settle(self, texts: Texts, limit: TokenLimit, tokenize: Callable[[Texts], Tokens]) -> list[Group]:
+        """Tokenize a part of each long row, reading three times as much whenever that gives too few tokens.
+
+        Returns the rows that got more than `limit.tokens` tokens in this way. The others have to be read whole.
+        """
+        if not self._possible:
+            return []
         groups = []
         sizes = lengths_of(texts.bounds)
-        rows = np.flatnonzero(sizes > keep.long_row)
-        reach = _BYTES_A_TOKEN * keep.tokens + _SEARCHED_BYTES
-        while self._possible and len(rows := rows[sizes[rows] > 2 * reach]):
-            bounds = texts.bounds[rows]
-            nears = bounds[:, 1] - reach if keep.from_end else bounds[:, 0] + reach - _SEARCHED_BYTES
-            places = np.array([self._place(texts.data, near, keep.from_end) for near in nears.tolist()])
-            bounds[:, 0 if keep.from_end else 1] = places
-            bounds[places < 0] = 0
-            tokens = tokenize(Texts(texts.data, bounds))
-            enough = lengths_of(tokens.bounds) > keep.tokens
+        reach = _BYTES_A_TOKEN * limit.tokens + _SEARCHED_BYTES
+        rows = np.flatnonzero(sizes > max(limit.long_row, 2 * reach))
+        while len(rows):
+            tokens = tokenize(self._clipped(texts.data, texts.bounds[rows], reach, limit.from_end))
+            enough = lengths_of(tokens.bounds) > limit.tokens
             groups.append((rows[enough], tokens.take(np.flatnonzero(enough))))
-            rows, reach = rows[~enough], 3 * reach
+            reach *= 3
+            rows = rows[~enough & (sizes[rows] > 2 * reach)]
         return groups
+
+    def _clipped(self, data: Array, bounds: Array, reach: int, from_end: bool) -> Texts:
+        """About `reach` bytes from one end of each row, or nothing if it has no safe place there. Changes `bounds`."""
+        nears = bounds[:, 1] - reach if from_end else bounds[:, 0] + reach - _SEARCHED_BYTES
+        places = np.array([self._place(data, near, from_end) for near in nears.tolist()])
+        if from_end:
+            bounds[:, 0] = places
+        else:
+            bounds[:, 1] = places
+        bounds[places < 0] = 0
+        return Texts(data, bounds)

@@ -13,6 +13,7 @@ ROW_END, TOKEN = -1, -2
 SLACK = 16
 """Spare bytes after the text, so that kernels can read and write whole words at its end."""
 PAGE_BITS = 12
+"""Code points are grouped in pages of 4,096, so that facts about rare ones are learned only when needed."""
 _NO_PAGES: frozenset[int] = frozenset()
 
 
@@ -21,16 +22,20 @@ class NoFastPath(Exception):
 
 
 class Pieces(NamedTuple):
+    """The text of several rows, and the pieces that it has been cut into so far."""
+
     data: Array
     """UTF-8, followed by `SLACK` bytes of anything."""
     spans: Array
-    """For each piece its (start, end) as int32, never empty; or a marker."""
+    """Shape (entries, 2), int32. An entry is a piece's (start, end), never empty, or (TOKEN, id) or (ROW_END, 0)."""
     rare_pages: frozenset[int]
     """The pages of code points above U+FFFF that occur in `data`."""
 
     @classmethod
     def of(cls, data: Array, size: int, spans: Array) -> "Pieces":
+        """Pieces of newly written text, which fills the first `size` bytes of `data`."""
         data = data[: size + SLACK]
+        # A character above U+FFFF starts with a byte from 0xF0 up, and its first two bytes give its page.
         if _largest(data, size) < 0xF0:
             return cls(data, spans, _NO_PAGES)
         leads = np.flatnonzero(data[:size] >= 0xF0)
@@ -38,10 +43,11 @@ class Pieces(NamedTuple):
         return cls(data, spans, frozenset(np.unique(pages).tolist()))
 
     def room_for_spans(self) -> Array:
-        """Enough for a piece a byte. Only what gets written is ever backed by memory."""
+        """An empty array with room for one piece for each byte. Only the part that is written takes memory."""
         return np.empty((len(self.data) + len(self.spans), 2), np.int32)
 
     def cut_into(self, spans: Array) -> "Pieces":
+        """The same text, with other pieces."""
         return Pieces(self.data, spans, self.rare_pages)
 
 
@@ -49,6 +55,7 @@ Step = Callable[[Pieces], Pieces]
 
 
 def room_for_text(size: int) -> Array:
+    """An empty array for `size` bytes and the slack after them."""
     if size + SLACK >= 2**31:
         raise NoFastPath("a row is too long")
     return np.empty(size + SLACK, np.uint8)
@@ -56,12 +63,14 @@ def room_for_text(size: int) -> Array:
 
 @inlined
 def span_at(spans: Array, index: int) -> tuple[int, int]:
+    """Both numbers of `spans[index]`, read in one load. The array must be int32."""
     both = signed(load_word(spans, 2 * signed(index)))
     return both << 32 >> 32, both >> 32
 
 
 @inlined
 def put(spans: Array, count: int, start: int, end: int) -> int:
+    """Write a span at index `count`, and return the next index."""
     spans[count, 0] = start
     spans[count, 1] = end
     return count + 1
@@ -69,6 +78,7 @@ def put(spans: Array, count: int, start: int, end: int) -> int:
 
 @kernel
 def _largest(data: Array, size: int) -> int:
+    """The largest of the first `size` bytes."""
     largest = np.uint8(0)
     for at in range(size):
         largest = max(largest, data[at])
@@ -77,6 +87,7 @@ def _largest(data: Array, size: int) -> int:
 
 @kernel
 def byte_count(bounds: Array) -> int:
+    """The total size of the rows that `bounds` marks."""
     total = 0
     for row in range(len(bounds)):
         total += bounds[row, 1] - bounds[row, 0]
@@ -85,6 +96,7 @@ def byte_count(bounds: Array) -> int:
 
 @kernel
 def longest_span(bounds: Array) -> int:
+    """The size of the longest row that `bounds` marks."""
     longest = 0
     for row in range(len(bounds)):
         longest = max(longest, bounds[row, 1] - bounds[row, 0])
@@ -93,6 +105,7 @@ def longest_span(bounds: Array) -> int:
 
 @kernel
 def _gather(source: Array, bounds: Array, data: Array, spans: Array) -> int:
+    """Copy the rows to `data`, write a piece and a ROW_END for each to `spans`, and return the number of spans."""
     count = at = 0
     for row in range(len(bounds)):
         end = copy(source, bounds[row, 0], bounds[row, 1] - bounds[row, 0], data, at)
@@ -104,8 +117,9 @@ def _gather(source: Array, bounds: Array, data: Array, spans: Array) -> int:
 
 
 def gather(texts: Texts) -> Pieces:
-    """Rows side by side, each as one piece."""
+    """The input of the first step: a copy of the rows, back to back, each as one piece."""
     size = byte_count(texts.bounds)
     data = room_for_text(size)
     spans = np.empty((2 * len(texts.bounds), 2), np.int32)
-    return Pieces.of(data, size, spans[: _gather(texts.data, texts.bounds, data, spans)])
+    count = _gather(texts.data, texts.bounds, data, spans)
+    return Pieces.of(data, size, spans[:count])

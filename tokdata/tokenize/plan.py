@@ -20,18 +20,21 @@ from tokdata.tokenize.table import PieceTable
 from tokdata.tokenize.trie import LARGEST_VALUE
 
 _CHAR_MAPS = ("BertNormalizer", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", "Nmt", "Precompiled", "StripAccents")
+# The regexes that match a run of one character: that character as a regex, and the shortest run that matches.
 _RUNS = {" {2,}": (" ", 2), " +": (" ", 1), r"\s+": (r"\s", 1)}
 _DEEPSEEK_CJK = "[一-龥\u3040-ゟ゠-ヿ]+"
 
 
 class Plan(NamedTuple):
+    """A fast path. Text goes through `steps` in order, and `model` turns the pieces of so many rows into ids."""
+
     name: str
     steps: list[Step]
     model: Callable[[Pieces, int], Tokens]
 
 
 def plan(library: Library) -> Plan:
-    """Raises NoFastPath for a config with anything that is not on the list."""
+    """The fast path for a config. Raises NoFastPath if it has anything that is not on the list."""
     if library.option("dropout"):
         raise NoFastPath("BPE dropout is random")
     if library.largest_id > LARGEST_VALUE:
@@ -50,7 +53,8 @@ def plan(library: Library) -> Plan:
     name, model = _word_model(library, byte_level)
     name = f"piece table, {name}"
     for place, step in enumerate(steps):
-        # From the first splitter that makes words, the steps are needed only for pieces new to the table.
+        # The first splitter that makes words is replaced by its quick `cut`. It and the steps after it then run only
+        # on pieces that are new to the table.
         if isinstance(step, SplitByClass | SplitByPattern) and step.cut:
             return Plan(name, [*steps[:place], step.cut], PieceTable(AfterSteps(steps[place:], model)))
     if isinstance(model, bpe.Bpe) and (seams := model.seams(library)):
@@ -59,13 +63,19 @@ def plan(library: Library) -> Plan:
 
 
 def _added(library: Library, *, normalized: bool) -> list[Step]:
+    """The step that finds the added tokens that are matched after normalizing, or those before. There may be none."""
     tokens = [token for token in library.added_tokens if token.normalized == normalized]
-    normalize = normalizer(library.normalizers) if normalized and tokens else str
-    patterns = [normalize(token.content) for token in tokens]
-    return [FindAddedTokens(tokens, patterns, library.split_special_tokens)] if tokens else []
+    if not tokens:
+        return []
+    patterns = [token.content for token in tokens]
+    if normalized:
+        normalize = normalizer(library.normalizers)
+        patterns = [normalize(pattern) for pattern in patterns]
+    return [FindAddedTokens(tokens, patterns, library.split_special_tokens)]
 
 
 def _normalizer(spec: Spec) -> Iterator[Step]:
+    """The steps that reproduce one normalizer."""
     match spec:
         case {"type": kind} if kind in _CHAR_MAPS:
             yield map_chars(spec)
@@ -82,7 +92,11 @@ def _normalizer(spec: Spec) -> Iterator[Step]:
 
 
 def _pre_tokenizer(library: Library, place: int) -> Iterator[Step]:
-    match spec := library.pre_tokenizers[place]:
+    """The steps that reproduce the pre-tokenizer at `place` in the config's sequence."""
+    spec = library.pre_tokenizers[place]
+    is_first = place == 0
+    sees_raw_text = is_first and not library.normalizers
+    match spec:
         case {"type": "Whitespace" | "WhitespaceSplit"} | {"type": "Punctuation", "behavior": "Contiguous" | "Removed"}:
             yield SplitByClass(spec, isolates=False)
         case {"type": "BertPreTokenizer"} | {"type": "Punctuation", "behavior": "Isolated"}:
@@ -94,17 +108,17 @@ def _pre_tokenizer(library: Library, place: int) -> Iterator[Step]:
                 yield Prepend(" ", unless_present=True)
             if spec["use_regex"]:
                 yield SplitByPattern(GPT2)
-        # "first" goes by the place in the original text, which only untouched pieces still tell.
-        case {"type": "Metaspace", "prepend_scheme": scheme} if scheme != "first" or not (place or library.normalizers):
+        # "first" marks only the piece that starts the original text, and an earlier step may have removed that.
+        case {"type": "Metaspace", "prepend_scheme": scheme} if scheme != "first" or sees_raw_text:
             marker = spec["replacement"]
-            if not place or library.pre_tokenizers[place - 1]["type"] != "WhitespaceSplit":
+            if is_first or library.pre_tokenizers[place - 1]["type"] != "WhitespaceSplit":
                 yield map_chars({"type": "Replace", "pattern": {"String": " "}, "content": marker})
             if scheme != "never":
                 yield Prepend(marker, unless_present=True, first_only=scheme == "first")
             if spec["split"]:
                 yield SplitBefore(marker)
-        case {"type": "Split", "pattern": {"String": " "}, "invert": False} if not place and _has_no_spaces(library):
-            pass
+        case {"type": "Split", "pattern": {"String": " "}, "invert": False} if is_first and _has_no_spaces(library):
+            pass  # There is nothing to split at.
         case {"type": "Split", "pattern": {"Regex": pattern}}:
             yield _regex_split(spec, pattern.replace("\r", r"\r").replace("\n", r"\n"))
         case _:
@@ -115,53 +129,56 @@ def _regex_split(spec: Spec, pattern: str) -> Step:
     isolates = spec["behavior"] == "Isolated"
     if pattern == _DEEPSEEK_CJK and isolates:
         return SplitByClass(spec, isolates=False, makes_words=False)
-    if pattern in PATTERNS and _keeps_matches(spec):
-        return SplitByPattern(pattern, keeps_gaps=isolates)
+    if pattern in PATTERNS and _matches_become_words(spec):
+        return SplitByPattern(pattern, with_gaps=isolates)
     raise _unlisted("pre-tokenizer", spec)
 
 
-def _keeps_matches(spec: Spec) -> bool:
+def _matches_become_words(spec: Spec) -> bool:
     return bool(spec["behavior"] == "Isolated" or (spec["behavior"] == "Removed" and spec["invert"]))
 
 
 def _has_no_spaces(library: Library) -> bool:
+    """Whether the last normalizer replaces every space."""
     last = library.normalizers[-1] if library.normalizers else {}
     return last.get("pattern") == {"String": " "} and " " not in last["content"]
 
 
 def _unlisted(role: str, spec: Spec) -> NoFastPath:
-    listed_elsewhere = spec["type"] in ("ByteLevel", "Metaspace", "Punctuation", "Replace", "Split")
-    return NoFastPath(f"no kernel for the {role} {spec['type']}" + " as this config uses it" * listed_elsewhere)
+    reason = f"no kernel for the {role} {spec['type']}"
+    if spec["type"] in ("ByteLevel", "Metaspace", "Punctuation", "Replace", "Split"):  # Other uses of these are listed.
+        reason += " as this config uses it"
+    return NoFastPath(reason)
 
 
 def _is_alphabet(library: Library) -> bool:
     """Whether a character's id is the same wherever it stands, so that cuts make no difference."""
     options = ("continuing_subword_prefix", "end_of_word_suffix", "byte_fallback", "ignore_merges", "fuse_unk")
-    if (
-        library.model_type != "BPE"
-        or any(map(library.option, options))
-        or library.normalizers
-        or _lacks_unknown(library)
-    ):
+    if library.model_type != "BPE" or any(library.option(name) for name in options):
+        return False
+    if library.normalizers or _lacks_unknown(library):
         return False
     splitters = library.pre_tokenizers
     if splitters and splitters[-1]["type"] == "ByteLevel" and not splitters[-1]["add_prefix_space"]:
         splitters = splitters[:-1]
     only_cut = all(
-        s["type"] in ("Split", "Digits", "Punctuation") and s.get("behavior") != "Removed" for s in splitters
+        spec["type"] in ("Split", "Digits", "Punctuation") and spec.get("behavior") != "Removed" for spec in splitters
     )
     return only_cut and not library.model["merges"]
 
 
 def _lacks_unknown(library: Library) -> bool:
-    """Whether the library fails on unknown text. It then has to be the one to meet it."""
+    """Whether the library fails on unknown text. No kernel is used then, so that its error is raised."""
     return library.unknown_id is None and (library.model_type != "BPE" or library.option("unk_token") is not None)
 
 
 def _word_model(library: Library, byte_level: bool) -> tuple[str, WordModel]:
-    kind, unknown = library.model_type, library.unknown_id
+    """What turns words into ids, with its name for `repr(encoder)`."""
+    kind = library.model_type
+    unknown = library.unknown_id
     if kind == "BPE" and bpe.has_kernel(library, byte_level) and not _lacks_unknown(library):
         return "BPE kernel", bpe.Bpe(library, byte_level)
     if kind in ("WordPiece", "WordLevel", "Unigram") and unknown is not None and not byte_level:
-        return f"{kind} kernel", (Unigram if kind == "Unigram" else WordPiece)(library, unknown)
+        model = Unigram(library, unknown) if kind == "Unigram" else WordPiece(library, unknown)
+        return f"{kind} kernel", model
     return "new pieces from the library", AskLibrary(library, byte_level)

@@ -2,6 +2,9 @@
 
 An edge's slot follows from the bytes that lead to it, not from the slot before, so the processor can
 fetch several steps of a walk at once. Each slot names its parent and its byte, so a hit is exact.
+
+A slot is an int64, and 0 if it is free. From the top it holds a 1, the parent's slot (30 bits), the byte (8 bits), and
+one more than the value of the key that ends there (24 bits). A node is known by the slot of the edge that leads to it.
 """
 
 from typing import Any
@@ -20,7 +23,7 @@ ROOT_HASH = np.uint64(0)
 
 @inlined
 def _find(trie: Array, node: int, path_hash: Any, byte: int) -> tuple[int, Any, int]:
-    """The slot that holds an edge, or the free one where it belongs; the path's hash; the edge."""
+    """The slot of the edge from `node` by `byte`, or the free one where it belongs; the new hash; the edge's bits."""
     path_hash = (path_hash + unsigned(byte) + unsigned(1)) * unsigned(0x9E3779B97F4A7C15)
     edge = 1 << 38 | node << 8 | signed(byte)
     slot = signed(path_hash >> unsigned(36)) & len(trie) - 1
@@ -31,7 +34,7 @@ def _find(trie: Array, node: int, path_hash: Any, byte: int) -> tuple[int, Any, 
 
 @inlined
 def descend(trie: Array, node: int, path_hash: Any, byte: int) -> tuple[int, Any, int]:
-    """The next node (-1 for none), its hash, and the value of the key that ends there (-1 for none)."""
+    """Follow one byte. Return the next node, its hash, and the value of the key that ends there; -1 means none."""
     slot, path_hash, _ = _find(trie, node, path_hash, byte)
     entry = trie[unsigned(slot)]
     return slot if entry else -1, path_hash, (entry & _VALUE_MASK) - 1
@@ -51,6 +54,7 @@ def longest_match(trie: Array, node: int, path_hash: Any, data: Array, start: in
 
 @kernel
 def _insert(trie: Array, data: Array, bounds: Array, values: Array) -> bool:
+    """Put the keys that `bounds` marks in `data` into an empty trie. Return False if it gets half full."""
     free = len(trie) // 2
     for key in range(len(bounds)):
         node, path_hash = ROOT, ROOT_HASH
@@ -67,8 +71,10 @@ def _insert(trie: Array, data: Array, bounds: Array, values: Array) -> bool:
 
 
 def build_trie(keys: Texts, values: Array) -> Array:
-    """Where a key stands twice, the later value wins."""
+    """A trie that maps each key to its value. Where a key occurs twice, the later value wins."""
     size = 1 << (4 * len(values) + 64).bit_length()
-    while not _insert(trie := np.zeros(size, np.int64), keys.data, keys.bounds, values.astype(np.int64)):
+    while True:
+        trie = np.zeros(size, np.int64)
+        if _insert(trie, keys.data, keys.bounds, values.astype(np.int64)):
+            return trie
         size *= 2
-    return trie

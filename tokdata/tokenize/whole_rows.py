@@ -17,7 +17,9 @@ from tokdata.config.spelling import BYTE_SYMBOLS
 from tokdata.config.template import Trim
 from tokdata.core.ragged import Array, Tokens
 
-_GAP, _GAP_ID = "\0vanished\0", 2**31 - 1
+# The twin's unknown token, and its id.
+_GAP = "\0vanished\0"
+_GAP_ID = 2**31 - 1
 _UTF8_BYTES = [*range(0xC0), *range(0xC2, 0xF5)]
 
 
@@ -26,16 +28,20 @@ class RowError(Exception):
 
     def __init__(self, position: int, cause: LibraryError) -> None:
         super().__init__(position, cause)
-        self.position, self.cause = position, cause
+        self.position = position
+        self.cause = cause
 
 
 class _Realigned(NamedTuple):
+    """An encoding whose offsets have been corrected."""
+
     ids: list[int]
     tokens: list[str]
     offsets: list[tuple[int, int]]
 
 
 def _encode(library: Library, texts: Sequence[str], offsets: bool) -> list[Encoding]:
+    """Encode a batch. If that fails, find the first row that fails alone and raise RowError for it."""
     try:
         return library.encode(texts, offsets=offsets)
     except LibraryError:
@@ -48,25 +54,31 @@ def _encode(library: Library, texts: Sequence[str], offsets: bool) -> list[Encod
 
 
 class WholeRows:
+    """Tokenizes with the library, and adds what it does not report: which rows lost text, and true offsets."""
+
     def __init__(self, library: Library) -> None:
         self._library = library
 
     @cached_property
     def _may_vanish(self) -> bool:
+        """Whether some character has no token, under a model that silently drops such characters."""
         library = self._library
         if library.model_type != "BPE" or library.option("unk_token") is not None:
             return False
         if library.option("byte_fallback"):
             needed = [f"<0x{byte:02X}>" for byte in _UTF8_BYTES]
-        elif [step["type"] for step in library.pre_tokenizers[-1:]] == ["ByteLevel"]:
+        elif library.pre_tokenizers and library.pre_tokenizers[-1]["type"] == "ByteLevel":
             prefixes = {"", library.option("continuing_subword_prefix") or ""}
             suffixes = {"", library.option("end_of_word_suffix") or ""}
-            needed = [a + BYTE_SYMBOLS[byte] + b for byte in _UTF8_BYTES for a in prefixes for b in suffixes]
+            needed = [
+                start + BYTE_SYMBOLS[byte] + end for byte in _UTF8_BYTES for start in prefixes for end in suffixes
+            ]
         else:
             return True
-        return None in map(library.model_id, needed)
+        return any(library.model_id(token) is None for token in needed)
 
     def _twin(self, *, merges: bool) -> Library:
+        """A copy of the tokenizer that gives `_GAP` for each character that would vanish."""
         config = json.loads(self._library.config)
         model = config["model"]
         model.update(unk_token=_GAP, fuse_unk=False, merges=model["merges"] if merges else [])
@@ -75,21 +87,24 @@ class WholeRows:
 
     @cached_property
     def _marking_twin(self) -> Library:
+        """Gives a row's usual tokens if nothing in it vanishes."""
         return self._twin(merges=True)
 
     @cached_property
     def _spelling_twin(self) -> Library:
+        """Gives a token for each symbol, with its true offsets."""
         return self._twin(merges=False)
 
     def tokenize(self, texts: Sequence[str], trims: tuple[Trim, ...] | None = None) -> Tokens:
-        """With `trims`, even none, the tokens have offsets."""
+        """Tokenize the texts. The tokens have offsets unless `trims` is None; it may be empty."""
         offsets = trims is not None
         rows: list[Encoding | _Realigned]
         rows = list(_encode(self._marking_twin if self._may_vanish else self._library, texts, offsets))
         ids = [row.ids for row in rows]
         vanished = None
         if self._may_vanish:
-            # The twin's extra entry also moves the ids of added tokens that lie past the vocabulary.
+            # Rows with an id past the model's vocabulary are encoded again by the real tokenizer. Such an id is
+            # either a gap or an added token, whose id the twin's extra entry may have moved.
             end = self._library.size(with_added_tokens=False)
             doubtful = [position for position, row in enumerate(ids) if row and max(row) >= end]
             vanished = np.zeros(len(ids), np.bool_)
@@ -128,12 +143,20 @@ class WholeRows:
 
 
 def _outer_spaces(token: str) -> tuple[int, int]:
+    """How many spaces a token starts with, and how many it ends with."""
     # Python counts four separators as whitespace that the library does not.
-    is_text = [not (char == BYTE_SYMBOLS[32] or (char.isspace() and char not in "\x1c\x1d\x1e\x1f")) for char in token]
-    return [*is_text, True].index(True), [*is_text[::-1], True].index(True)
+    spaces = "".join(
+        char for char in token if char == BYTE_SYMBOLS[ord(" ")] or (char.isspace() and char not in "\x1c\x1d\x1e\x1f")
+    )
+    return len(token) - len(token.lstrip(spaces)), len(token) - len(token.rstrip(spaces))
 
 
 def _offsets(rows: Sequence[Encoding | _Realigned], trims: tuple[Trim, ...]) -> Array:
+    """The offsets of all the rows' tokens, with shape (tokens, 4), after trimming their outer spaces as `trims` say.
+
+    Columns 0-1 are a token's (start, end). Columns 2-3 are used in their place when the token opens a window, where
+    `tokenizers` trims a leading space differently.
+    """
     places = np.fromiter(chain.from_iterable(chain.from_iterable(row.offsets for row in rows)), np.int32)
     offsets = np.tile(places.reshape(-1, 2), 2)
     if not trims:
@@ -145,6 +168,7 @@ def _offsets(rows: Sequence[Encoding | _Realigned], trims: tuple[Trim, ...]) -> 
         for column, opens_window in [(0, False), (2, trim.spares_window_start)]:
             start, end = offsets[:, column], offsets[:, column + 1]
             spared = trim.spares_prefix_space & (leading == 1) & (opens_window | (start == 0))
-            start[:] = np.where(leading > 0, np.minimum(start + leading * ~spared, end), start)
+            trimmed = np.where(spared, 0, leading)
+            start[:] = np.where(leading > 0, np.minimum(start + trimmed, end), start)
             end[:] = np.where((trailing > 0) & (end >= trailing), np.maximum(end - trailing, start), end)
     return offsets

@@ -21,7 +21,11 @@ def symbol_at(data: Array, at: int, by_byte: bool) -> tuple[int, int]:
 def _spell(
     data: Array, spans: Array, symbol_ids: Array, by_byte: bool, ids: Array, bounds: Array, vanished: Array
 ) -> bool:
-    """The last of `symbol_ids` serves every later code point. Returns whether anything vanished."""
+    """Write each symbol's id to `ids`, and fill in `bounds` and `vanished` for each row. Return whether any vanished.
+
+    `symbol_ids` is indexed by byte or code point, and its last entry serves every later one. A symbol that vanishes has
+    a negative id, so `signs`, the OR of a row's ids, is negative if any does.
+    """
     row = count = row_start = signs = all_signs = 0
     for index in range(len(spans)):
         at, end = span_at(spans, index)
@@ -42,7 +46,7 @@ def _spell(
 
 
 def symbol_ids(library: Library, byte_level: bool, missing: int) -> Array:
-    """The id of each byte, or of each code point up to one past the vocabulary's last."""
+    """The id of each byte, or of each code point up to one past the vocabulary's last. `missing` stands for none."""
     if byte_level:
         found = map(library.model_id, BYTE_SYMBOLS)
         return np.array([missing if token_id is None else token_id for token_id in found], np.int32)
@@ -53,12 +57,15 @@ def symbol_ids(library: Library, byte_level: bool, missing: int) -> Array:
 
 
 class Alphabet:
+    """The model of the "character table" path, which needs no piece table."""
+
     def __init__(self, library: Library, byte_level: bool) -> None:
         self._by_byte = byte_level
         self._ids = symbol_ids(library, byte_level, VANISHES if library.unknown_id is None else library.unknown_id)
 
     def __call__(self, pieces: Pieces, rows: int) -> Tokens:
         ids = np.empty(len(pieces.data) + len(pieces.spans), np.int32)
-        bounds, vanished = np.empty((rows, 2), np.int64), np.empty(rows, np.bool_)
+        bounds = np.empty((rows, 2), np.int64)
+        vanished = np.empty(rows, np.bool_)
         lossy = _spell(pieces.data, pieces.spans, self._ids, self._by_byte, ids, bounds, vanished)
         return Tokens(ids, bounds, vanished if lossy else None)

@@ -1,5 +1,6 @@
 """BPE: spells each word in the vocabulary's symbols, and merges them."""
 
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,7 +25,11 @@ def _spell(
     data: Array, at: int, end: int, symbols: Array, by_byte: bool, fallback: Array, unknown: int, fuse: bool,
     links: Array, count: int,
 ) -> tuple[int, bool]:  # fmt: skip
-    """Write a word's symbols from row `count` on. Return the row after them, and whether any vanished."""
+    """Write the ids of a word's symbols to `links`, from index `count` on.
+
+    A symbol with no id becomes its bytes' `fallback` ids, or else `unknown` (once for a run, if `fuse`), or else
+    vanishes. Returns the index after the last one written, and whether any vanished.
+    """
     vanished = after_unknown = False
     while at < end:
         code, size = symbol_at(data, at, by_byte)
@@ -48,6 +53,11 @@ def _encode(
     unknown: int, fuse: bool, starts: Array, links: Array, keys: Array, queue: Array, trees: Array,
     active: Array, ids: Array, counts: Array, vanished: Array,
 ) -> int:  # fmt: skip
+    """Fill `ids`, `counts` and `vanished` as `Answers` holds them, and return the number of ids.
+
+    Words are spelt and merged a group at a time. One that is in the trie `whole_words` is a single token. The arrays
+    from `starts` to `active` are scratch space for `merge_group`.
+    """
     written = done = 0
     while done < len(words):
         size = row = starts[0] = 0
@@ -84,18 +94,20 @@ def _symbols_of(text: str, byte_level: bool) -> Array:
 
 
 def _vocab_trie(tokens: Sequence[str], ids: Array, byte_level: bool) -> Array:
+    """A trie from the bytes that each token stands for to its id."""
     if not byte_level:
         return build_trie(Texts.of(tokens), ids)
     symbols = _symbols_of("".join(tokens), byte_level)
     bounds = bounds_of(np.fromiter(map(len, tokens), np.int64, len(tokens)))
-    strays = np.concatenate([[0], np.cumsum(symbols < 0)])[bounds]
-    reachable = strays[:, 0] == strays[:, 1]
-    return build_trie(
-        Texts(np.frombuffer(symbols.astype(np.uint8).tobytes(), np.uint8), bounds[reachable]), ids[reachable]
-    )
+    # A token with a character that stands for no byte can match no text, and is left out.
+    strays_before = np.concatenate([[0], np.cumsum(symbols < 0)])
+    reachable = strays_before[bounds[:, 0]] == strays_before[bounds[:, 1]]
+    data = np.frombuffer(symbols.astype(np.uint8).tobytes(), np.uint8)
+    return build_trie(Texts(data, bounds[reachable]), ids[reachable])
 
 
 def has_kernel(library: Library, byte_level: bool) -> bool:
+    """Whether `Bpe` reproduces a BPE model with these options."""
     if library.option("continuing_subword_prefix") or library.option("end_of_word_suffix"):
         return False
     # With only some bytes to fall back on, the library reorders a word's unknown tokens.
@@ -103,36 +115,49 @@ def has_kernel(library: Library, byte_level: bool) -> bool:
 
 
 class Bpe:
+    """A `WordModel` for BPE."""
+
     def __init__(self, library: Library, byte_level: bool) -> None:
         vocab = library.model["vocab"]
         lefts, rights = library.merges()
         ids = np.fromiter(vocab.values(), np.int64, len(vocab))
-        if not np.diff(np.sort(ids)).all():
+        if (np.diff(np.sort(ids)) == 0).any():
             raise NoFastPath("two tokens share an id")
-        sides = [lefts, rights, map(str.__add__, lefts, rights)]
-        merges = np.array([np.fromiter(map(vocab.__getitem__, side), np.int32, len(lefts)) for side in sides])
+        results = map(operator.add, lefts, rights)
+        merges = [np.fromiter(map(vocab.__getitem__, side), np.int32, len(lefts)) for side in (lefts, rights, results)]
         self._merges = index_merges(*merges)
 
-        whole = len(ids) if library.option("ignore_merges") else 0
-        self._whole_words = _vocab_trie(list(vocab)[:whole], ids[:whole], byte_level)
-        symbols, fallback = symbol_ids(library, byte_level, -1), byte_fallback_ids(library)
-        unknown = -1 if library.unknown_id is None else library.unknown_id
-        self._spelling = symbols, byte_level, fallback, unknown, bool(library.option("fuse_unk"))
-        # A token that stands in for a character hides from the seams which character it is.
-        self._merges_stand_ins = np.isin(merges, [*fallback, unknown]).any()
+        # Under ignore_merges, a word that is in the vocabulary is one token whatever the merges say.
+        if library.option("ignore_merges"):
+            self._whole_words = _vocab_trie(list(vocab), ids, byte_level)
+        else:
+            self._whole_words = _vocab_trie([], np.empty(0, np.int64), byte_level)
+        self._byte_level = byte_level
+        self._symbols = symbol_ids(library, byte_level, -1)
+        self._fallback = byte_fallback_ids(library)
+        self._unknown = -1 if library.unknown_id is None else library.unknown_id
+        self._fuses_unknown = bool(library.option("fuse_unk"))
+        # Whether a merge involves a fallback byte or the unknown token, either of which can stand for many characters.
+        self._merges_stand_ins = np.isin(merges, [*self._fallback, self._unknown]).any()
 
     def seams(self, library: Library) -> CutAtSeams | None:
-        """The step that cuts unsplit text for this model. None where a part must not pass for a whole word."""
-        symbols, byte_level, fallback, _, _ = self._spelling
+        """The step that cuts long words where no merge can join the two sides, or None if that could change the ids."""
+        # Under ignore_merges, a part of a word could be mistaken for a whole one.
         if library.option("ignore_merges") or self._merges_stand_ins:
             return None
         lefts, rights = library.merges()
-        ends = _symbols_of("".join(left[-1:] or " " for left in lefts), byte_level)
-        starts = _symbols_of("".join(right[:1] or " " for right in rights), byte_level)
-        return CutAtSeams(ends, starts, (symbols < 0) & (fallback[0] < 0), byte_level)
+        ends = _symbols_of("".join(left[-1] if left else " " for left in lefts), self._byte_level)
+        starts = _symbols_of("".join(right[0] if right else " " for right in rights), self._byte_level)
+        # The neighbours of a symbol that vanishes can merge, and unknown ones can fuse, so no cut may touch either.
+        has_no_token = (self._symbols < 0) & (self._fallback[0] < 0)
+        return CutAtSeams(ends, starts, has_no_token, self._byte_level)
 
     def __call__(self, data: Array, words: Array) -> Answers:
         ids, counts, vanished = Answers.room(data, words)
-        room = np.empty(GROUP + 1, np.int64), *scratch(_GROUP_BYTES + longest_span(words))
-        written = _encode(data, words, self._merges, self._whole_words, *self._spelling, *room, ids, counts, vanished)
+        starts = np.empty(GROUP + 1, np.int64)
+        written = _encode(
+            data, words, self._merges, self._whole_words,
+            self._symbols, self._byte_level, self._fallback, self._unknown, self._fuses_unknown,
+            starts, *scratch(_GROUP_BYTES + longest_span(words)), ids, counts, vanished,
+        )  # fmt: skip
         return Answers(ids[:written], counts, vanished)

@@ -22,27 +22,31 @@ _LANE_BITS, _LANE = LANES.bit_length() - 1, LANES - 1
 
 
 def _record(*fields: str) -> np.dtype[Any]:
-    return np.dtype(
-        [(field, np.uint32 if field in ("after", "before", "word", "place") else np.int32) for field in fields]
-    )
+    """A record of 32-bit fields. Those used as indices are unsigned, so that numba does not check for negative ones."""
+    indices = ("after", "before", "word", "place")
+    return np.dtype([(field, np.uint32 if field in indices else np.int32) for field in fields])
 
 
+# An entry of the hash table `merges`: the ids of a pair, its rank, and the id that it merges into.
 _MERGE = _record("left", "right", "rank", "result")
+# An entry of `links`, where each word is a linked list: a symbol, its neighbours, and what it and the next merge into.
 _LINK = _record("symbol", "after", "before", "merged")
+# An entry of `queue`: a pair to look up, by its word, its left link, its first slot in `merges` and its right symbol.
 _REQUEST = _record("word", "place", "slot", "right")
-# Where a word's keys start, the first of them that is a leaf, and a link's distance from its leaf.
+# An entry of `trees`: where a word's keys start, the first of them that is a leaf, and a link's distance from its leaf.
 _TREE = _record("keys", "leaves", "shift")
 
 
 @inlined
 def _home(merges: Array, left: int, right: int) -> int:
+    """The slot at which the search for a pair starts."""
     pair = unsigned((signed(left) << 32) + right)
     return signed(pair * unsigned(0x9E3779B97F4A7C15) >> unsigned(36)) & len(merges) - 1
 
 
 @inlined
 def _probe(merges: Array, slot: int, left: int, right: int) -> Any:
-    """A pair's entry, or the free one where it belongs."""
+    """Search from `slot` on, and return the slot of a pair's entry, or the free one where it belongs."""
     while True:
         entry = merges[unsigned(slot)]
         if min(unsigned(entry.left ^ left | entry.right ^ right), unsigned(entry.rank ^ _NO_MERGE)) == 0:
@@ -52,6 +56,7 @@ def _probe(merges: Array, slot: int, left: int, right: int) -> Any:
 
 @kernel
 def _index(merges: Array, lefts: Array, rights: Array, results: Array) -> None:
+    """Put each merge into the empty hash table `merges`."""
     for rank in range(len(lefts)):
         left, right = lefts[rank], rights[rank]
         entry = merges[_probe(merges, _home(merges, left, right), left, right)]
@@ -68,15 +73,21 @@ def index_merges(lefts: Array, rights: Array, results: Array) -> Array:
 def scratch(size: int) -> tuple[Array, Array, Array, Array, Array]:
     """`links`, `keys`, `queue`, `trees` and `active`, for a group whose words have at most `size` bytes together."""
     places = size + 2 * GROUP
+    links = np.empty(places, _LINK)
     keys = np.empty(3 * places + LANES * GROUP, np.int32)
-    return np.empty(places, _LINK), keys, np.empty(places, _REQUEST), np.empty(GROUP, _TREE), np.empty(GROUP, np.uint32)
+    queue = np.empty(places, _REQUEST)
+    trees = np.empty(GROUP, _TREE)
+    active = np.empty(GROUP, np.uint32)
+    return links, keys, queue, trees, active
 
 
 @inlined
 def _set_rank(keys: Array, tree: Any, place: int, rank: int) -> None:
-    """A key is a rank and then its lane, and the children of key k are the node k + 1.
+    """Record in a word's tree the rank of the pair that starts at link `place`.
 
-    A parent is only ever lowered here, so it is a bound on its children. `_best_place` makes it tight.
+    A key holds a rank and, in its low bits, its own position in its node, so a node's least key is its leftmost best
+    pair. The children of key k are node k + 1. A parent is only ever lowered here, so it may be less than all its
+    children; `_best_place` corrects that.
     """
     key = signed(place) + tree.shift
     keys[unsigned(tree.keys + key)] = rank << _LANE_BITS | key & _LANE
@@ -87,7 +98,7 @@ def _set_rank(keys: Array, tree: Any, place: int, rank: int) -> None:
 
 @inlined
 def _best_place(keys: Array, tree: Any) -> int:
-    """Where the word's next merge starts, or -1."""
+    """The link at which the word's next merge starts, or -1 if no pair can merge."""
     best = least(keys, tree.keys)
     key = best & _LANE
     while key < tree.leaves and best < _NO_MERGE << _LANE_BITS:
@@ -103,7 +114,7 @@ def _best_place(keys: Array, tree: Any) -> int:
 
 @inlined
 def _ask(merges: Array, links: Array, queue: Array, queued: int, word: int, place: int) -> int:
-    """Queue the pair that starts at `place`, unless it has a word's edge in it."""
+    """Queue the pair that starts at link `place`, unless it has a word's edge in it. Return the queue's length."""
     left, right = links[unsigned(place)].symbol, links[links[unsigned(place)].after].symbol
     request = queue[unsigned(queued)]
     request.word, request.place, request.slot, request.right = word, place, _home(merges, left, right), right
@@ -115,7 +126,11 @@ def _ask(merges: Array, links: Array, queue: Array, queued: int, word: int, plac
 def merge_group(
     merges: Array, starts: Array, count: int, links: Array, keys: Array, queue: Array, trees: Array, active: Array
 ) -> None:
-    """Merge `count` words in place. Word w has the links from `starts[w]` up to `starts[w + 1]`."""
+    """Merge `count` words in place. Word w has the links from `starts[w]` up to `starts[w + 1]`.
+
+    The first and last of those are EDGE. Afterwards a word's tokens are found by following `after` from its first link.
+    The other arrays are scratch space, in which `active` lists the words that may still merge.
+    """
     queued = used = 0
     for word in range(count):
         first, last = starts[word], starts[word + 1] - 1

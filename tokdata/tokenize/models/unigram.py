@@ -1,10 +1,8 @@
 """Unigram's best path.
 
-Exact because it adds the same doubles in the same order as the library, and keeps the earlier of two equal
+Exact because it adds the same doubles in the same order as the library, and takes the earlier of two equal
 paths, as it does. The scores are the library's own: its JSON parser rounds some differently from Python's.
 """
-
-from operator import itemgetter
 
 import numpy as np
 
@@ -21,6 +19,7 @@ _START, _TOKEN = range(2)
 
 @inlined
 def _offer(best: Array, steps: Array, start: int, end: int, token: int, score: float) -> None:
+    """Make `token`, from `start` to `end`, the last step of the best path to `end` if it scores better."""
     total = score + best[unsigned(start)]
     if total > best[unsigned(end)]:
         best[unsigned(end)], steps[unsigned(end), _START], steps[unsigned(end), _TOKEN] = total, start, token
@@ -30,7 +29,7 @@ def _offer(best: Array, steps: Array, start: int, end: int, token: int, score: f
 def _search(
     word: Array, size: int, trie: Array, scores: Array, unknown: int, unknown_score: float, best: Array, steps: Array
 ) -> None:
-    """For each position, the best score of a path that ends there, and that path's last step."""
+    """For each byte position, fill `best` with the best path's score and `steps` with its last (start, token)."""
     best[0] = 0
     for end in range(1, size + 1):
         best[end] = -np.inf
@@ -51,6 +50,7 @@ def _search(
 
 @inlined
 def _can_fall_back(word: Array, start: int, end: int, fallback: Array) -> bool:
+    """Whether every byte from `start` to `end` has a token of its own."""
     while start < end and fallback[word[start]] >= 0:
         start += 1
     return start == end
@@ -61,6 +61,10 @@ def _encode(
     data: Array, words: Array, trie: Array, scores: Array, unknown: int, unknown_score: float, fallback: Array,
     best: Array, steps: Array, ids: Array, counts: Array,
 ) -> int:  # fmt: skip
+    """Fill `ids` and `counts` as `Answers` holds them, and return the number of ids.
+
+    Each word's best path is read from its end, and its ids are then reversed. `best` and `steps` are scratch space.
+    """
     written = 0
     for index in range(len(words)):
         word_start, word_end = span_at(words, index)
@@ -83,16 +87,25 @@ def _encode(
 
 
 class Unigram:
+    """A `WordModel` for Unigram."""
+
     def __init__(self, library: Library, unknown: int) -> None:
         vocab = library.model["vocab"]
-        trie = build_trie(Texts.of(list(map(itemgetter(0), vocab))), np.arange(len(vocab)))
-        scores = np.fromiter(map(itemgetter(1), vocab), np.float64, len(vocab))
-        if np.abs(scores).max() > 1e290:
+        self._trie = build_trie(Texts.of([token for token, _ in vocab]), np.arange(len(vocab)))
+        self._scores = np.array([score for _, score in vocab], np.float64)
+        if np.abs(self._scores).max() > 1e290:
             raise NoFastPath("scores so large that a path's sum can overflow")
-        self._tables = trie, scores, unknown, scores.min() - _UNKNOWN_PENALTY, byte_fallback_ids(library)
+        self._unknown = unknown
+        self._unknown_score = self._scores.min() - _UNKNOWN_PENALTY
+        self._fallback = byte_fallback_ids(library)
 
     def __call__(self, data: Array, words: Array) -> Answers:
         ids, counts, vanished = Answers.room(data, words)
-        room = longest_span(words) + 1
-        written = _encode(data, words, *self._tables, np.empty(room), np.empty((room, 2), np.int32), ids, counts)
+        positions = longest_span(words) + 1
+        best = np.empty(positions)
+        steps = np.empty((positions, 2), np.int32)
+        written = _encode(
+            data, words, self._trie, self._scores, self._unknown, self._unknown_score, self._fallback,
+            best, steps, ids, counts,
+        )  # fmt: skip
         return Answers(ids[:written], counts, vanished)

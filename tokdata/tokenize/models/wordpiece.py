@@ -19,6 +19,7 @@ from tokdata.tokenize.trie import ROOT, ROOT_HASH, build_trie, descend, longest_
 
 @inlined
 def _char_count(data: Array, start: int, end: int) -> int:
+    """How many characters a stretch of UTF-8 has."""
     count = 0
     for at in range(start, end):
         count += data[at] & 0xC0 != 0x80
@@ -27,6 +28,7 @@ def _char_count(data: Array, start: int, end: int) -> int:
 
 @inlined
 def _node_after(trie: Array, prefix: Array) -> tuple[int, Any]:
+    """The node that `prefix` leads to (-1 for none), and its hash."""
     node, path_hash = ROOT, ROOT_HASH
     for byte in prefix:
         if node >= 0:
@@ -38,6 +40,10 @@ def _node_after(trie: Array, prefix: Array) -> tuple[int, Any]:
 def _match(
     data: Array, words: Array, trie: Array, prefix: Array, most_chars: int, unknown: int, ids: Array, counts: Array
 ) -> int:
+    """Fill `ids` and `counts` as `Answers` holds them, and return the number of ids.
+
+    A word's first token is matched from the trie's root, and each later one from the node after `prefix`.
+    """
     later_node, later_hash = _node_after(trie, prefix)
     written = 0
     for word in range(len(words)):
@@ -55,16 +61,20 @@ def _match(
 
 
 class WordPiece:
+    """A `WordModel` for WordPiece and WordLevel."""
+
     def __init__(self, library: Library, unknown: int) -> None:
         vocab = library.model["vocab"]
         self._trie = build_trie(Texts.of(list(vocab)), np.fromiter(vocab.values(), np.int64, len(vocab)))
+        self._unknown = unknown
         if library.model_type == "WordLevel":
-            # No UTF-8 holds this byte, so no token continues a word.
-            self._options = np.frombuffer(b"\xff", np.uint8), 2**31, unknown
+            self._prefix = np.frombuffer(b"\xff", np.uint8)  # No UTF-8 holds this byte, so no token continues a word.
+            self._most_chars = 2**31
         else:
-            prefix, most_chars = map(library.option, ("continuing_subword_prefix", "max_input_chars_per_word"))
-            self._options = utf8(prefix), min(most_chars, 2**31), unknown
+            self._prefix = utf8(library.option("continuing_subword_prefix"))
+            self._most_chars = min(library.option("max_input_chars_per_word"), 2**31)
 
     def __call__(self, data: Array, words: Array) -> Answers:
         ids, counts, vanished = Answers.room(data, words)
-        return Answers(ids[: _match(data, words, self._trie, *self._options, ids, counts)], counts, vanished)
+        written = _match(data, words, self._trie, self._prefix, self._most_chars, self._unknown, ids, counts)
+        return Answers(ids[:written], counts, vanished)

@@ -12,16 +12,19 @@ from tokdata.tokenize.pieces import TOKEN, NoFastPath, Pieces, put, span_at
 from tokdata.tokenize.trie import ROOT, ROOT_HASH, build_trie, longest_match
 
 _ID, _AS_TEXT, _SINGLE_WORD, _LSTRIP, _RSTRIP = range(5)
+"""The columns of `tokens`, which has a row for each added token. One that is _AS_TEXT stays ordinary text."""
 _NO_KINDS = np.empty(0, np.uint8)
 
 
 @inlined
 def _kind_before(data: Array, kinds: Array, at: int) -> int:
+    """The kind of the character that ends at `at`."""
     return int(kinds[char_at(data, char_before(data, at))[0]])
 
 
 @inlined
 def _next_opener(data: Array, openers: Array, at: int, end: int) -> int:
+    """The next position whose two bytes can begin an added token, or one from `end` on if there is none."""
     while at < end:
         word, any_opens = load_word(data, at), False
         for step in range(7):
@@ -36,6 +39,10 @@ def _next_opener(data: Array, openers: Array, at: int, end: int) -> int:
 
 @kernel
 def _find(data: Array, spans: Array, openers: Array, trie: Array, tokens: Array, kinds: Array, out: Array) -> int:
+    """Split the pieces around added tokens, write the spans and TOKEN markers to `out`, and return their number.
+
+    `trie` maps a token's text to its row of `tokens`. `kinds` tells word characters (JOINED) and spaces (REMOVED).
+    """
     count = 0
     for index in range(len(spans)):
         first, end = span_at(spans, index)
@@ -68,6 +75,8 @@ def _find(data: Array, spans: Array, openers: Array, trie: Array, tokens: Array,
 
 
 class FindAddedTokens:
+    """The step that finds `tokens`. `patterns` has the text to look for, for each of them."""
+
     def __init__(self, tokens: Sequence[AddedToken], patterns: Sequence[str], split_special_tokens: bool) -> None:
         if "" in patterns or len(set(patterns)) < len(patterns):
             raise NoFastPath("added tokens that normalize to nothing, or to the same text")
@@ -75,14 +84,16 @@ class FindAddedTokens:
         if any(token.rstrip for token in tokens) and any(token.lstrip or token.rstrip for token in spaced):
             raise NoFastPath("added tokens that strip each other's spaces")
         self._trie = build_trie(Texts.of(patterns), np.arange(len(patterns)))
-        self._tokens = np.array(
-            [(t.id, t.special and split_special_tokens, t.single_word, t.lstrip, t.rstrip) for t in tokens], np.int64
-        )
+        rows = [
+            (token.id, token.special and split_special_tokens, token.single_word, token.lstrip, token.rstrip)
+            for token in tokens
+        ]
+        self._tokens = np.array(rows, np.int64)
         # Which two bytes can begin a token: one look-up rules out nearly every position.
         openers = np.zeros((256, 256), np.bool_)
         for pattern in patterns:
             openers[tuple(pattern.encode()[:2])] = True
-        self._openers = openers.T.flatten()
+        self._openers = openers.T.flatten()  # The kernel reads the two bytes as one little-endian number.
         # Word characters and spaces mean the same to added tokens as to the Whitespace splitter.
         self._kinds = split_kinds({"type": "Whitespace"}) if self._tokens[:, _SINGLE_WORD:].any() else None
 

@@ -25,20 +25,30 @@ END = CLASS_COUNT
 
 @inlined
 def cut_if(out: Array, count: int, at: int, wanted: int) -> int:
-    """End piece `count` at `at`, and start the next there. Unless `wanted`, both are overwritten later."""
+    """If `wanted`, end piece `count` at `at` and start the next there. Return the index of the piece that is now open.
+
+    Both numbers are written in any case, which avoids a branch. If they are not wanted, they are overwritten later.
+    """
     store_word(out, 2 * count + 1, unsigned(at * 0x100000001))
     return count + wanted
 
 
 @inlined
 def _advance(classes: Array, rule: Array, window: int, code: int, out: Array, count: int, last: int) -> tuple[int, int]:
-    """Take in one more character, which settles the place before the last one."""
+    """Take in one more character, and decide whether to cut before the previous one, which starts at `last`.
+
+    `window` holds the classes of the latest characters, four bits each. Returns it and the open piece's index.
+    """
     window = window << 4 | signed(classes[unsigned(code)])
     return window, cut_if(out, count, last, rule[unsigned(window & 0xFFF)])
 
 
 @kernel
 def _cut(data: Array, spans: Array, classes: Array, rule: Array, out: Array) -> int:
+    """Cut the pieces, write the new spans to `out`, and return their number.
+
+    `classes` is indexed by code point, and `rule` by three classes of four bits each.
+    """
     count = 0
     for index in range(len(spans)):
         at, end = span_at(spans, index)
@@ -64,6 +74,8 @@ def _cut(data: Array, spans: Array, classes: Array, rule: Array, out: Array) -> 
 
 
 class Cut:
+    """The step that cuts wherever `rule` says, given the `classes` of the characters around a place."""
+
     def __init__(self, classes: CharTable, rule: Rule) -> None:
         self._classes = classes
         table = np.zeros((16, 16, 16), np.uint8)
@@ -73,4 +85,5 @@ class Cut:
 
     def __call__(self, pieces: Pieces) -> Pieces:
         out = pieces.room_for_spans()
-        return pieces.cut_into(out[: _cut(pieces.data, pieces.spans, self._classes.covering(pieces), self._rule, out)])
+        count = _cut(pieces.data, pieces.spans, self._classes.covering(pieces), self._rule, out)
+        return pieces.cut_into(out[:count])

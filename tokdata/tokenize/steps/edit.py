@@ -14,6 +14,7 @@ def utf8(text: str) -> Array:
 
 @inlined
 def starts_with(data: Array, at: int, end: int, prefix: Array) -> bool:
+    """Whether `data[at:end]` starts with `prefix`."""
     for step in range(len(prefix)):  # noqa: SIM110
         if at + step >= end or data[unsigned(at + step)] != prefix[step]:
             return False
@@ -24,6 +25,10 @@ def starts_with(data: Array, at: int, end: int, prefix: Array) -> bool:
 def _splice(
     data: Array, spans: Array, places: Array, contents: Array, bounds: Array, text: Array, out: Array
 ) -> tuple[int, int]:
+    """Copy the pieces to `text`, with each of `places` replaced by the bytes that `bounds` marks in `contents`.
+
+    The new spans go to `out`. Returns the number of spans and of bytes.
+    """
     count = written = edit = 0
     for index in range(len(spans)):
         at, end = span_at(spans, index)
@@ -43,13 +48,15 @@ def _splice(
 
 def splice(data: Array, spans: Array, places: Array, contents: Texts) -> Pieces:
     """Replace each of `places`, which lie in order and within the spans, by its row of `contents`."""
-    text, out = room_for_text(len(data) + byte_count(contents.bounds)), np.empty_like(spans)
+    text = room_for_text(len(data) + byte_count(contents.bounds))
+    out = np.empty_like(spans)
     count, size = _splice(data, spans, places, contents.data, contents.bounds, text, out)
     return Pieces.of(text, size, out[:count])
 
 
 @kernel
 def _find_literal(data: Array, spans: Array, literal: Array, places: Array) -> int:
+    """Write the span of each occurrence of `literal` to `places`, and return their number."""
     count = 0
     for index in range(len(spans)):
         at, end = span_at(spans, index)
@@ -64,6 +71,7 @@ def _find_literal(data: Array, spans: Array, literal: Array, places: Array) -> i
 
 @kernel
 def _find_runs(data: Array, spans: Array, members: Array, shortest: int, places: Array) -> int:
+    """Write to `places` the span of each run of `shortest` or more `members`, and return their number."""
     count = 0
     for index in range(len(spans)):
         at, end = span_at(spans, index)
@@ -81,10 +89,13 @@ def _find_runs(data: Array, spans: Array, members: Array, shortest: int, places:
 
 
 class _Replace:
+    """A step that replaces whatever `_find` finds by `content`."""
+
     def __init__(self, content: str) -> None:
         self._content = Texts.of([content])
 
     def _find(self, pieces: Pieces, places: Array) -> int:
+        """Write the spans to be replaced to `places`, and return their number."""
         raise NotImplementedError
 
     def __call__(self, pieces: Pieces) -> Pieces:
@@ -92,10 +103,13 @@ class _Replace:
         count = self._find(pieces, places)
         if count == 0:
             return pieces
-        return splice(pieces.data, pieces.spans, places[:count], self._content.take(np.zeros(count, np.int64)))
+        content_for_each = self._content.take(np.zeros(count, np.int64))
+        return splice(pieces.data, pieces.spans, places[:count], content_for_each)
 
 
 class ReplaceLiteral(_Replace):
+    """Replaces each occurrence of a string."""
+
     def __init__(self, literal: str, content: str) -> None:
         super().__init__(content)
         self._literal = utf8(literal)
@@ -109,7 +123,8 @@ class ReplaceRuns(_Replace):
 
     def __init__(self, member: str, shortest: int, content: str) -> None:
         super().__init__(content)
-        self._members, self._shortest = class_bits((member,)), shortest
+        self._members = class_bits((member,))
+        self._shortest = shortest
 
     def _find(self, pieces: Pieces, places: Array) -> int:
         return _find_runs(pieces.data, pieces.spans, self._members.covering(pieces), self._shortest, places)
@@ -119,6 +134,7 @@ class ReplaceRuns(_Replace):
 def _prepend(
     data: Array, spans: Array, prefix: Array, unless_present: bool, first_only: bool, text: Array, out: Array
 ) -> int:
+    """Copy the pieces to `text` with the prefix added, write their spans to `out`, and return the bytes written."""
     written = 0
     for index in range(len(spans)):
         start, end = span_at(spans, index)
@@ -135,17 +151,23 @@ def _prepend(
 
 
 class Prepend:
+    """Puts a prefix before each piece, or with `first_only` before the one that starts a row."""
+
     def __init__(self, prefix: str, *, unless_present: bool, first_only: bool = False) -> None:
-        self._prefix, self._conditions = utf8(prefix), (unless_present, first_only)
+        self._prefix = utf8(prefix)
+        self._unless_present = unless_present
+        self._first_only = first_only
 
     def __call__(self, pieces: Pieces) -> Pieces:
         text = room_for_text(len(pieces.data) + len(self._prefix) * len(pieces.spans))
         out = np.empty_like(pieces.spans)
-        return Pieces.of(text, _prepend(pieces.data, pieces.spans, self._prefix, *self._conditions, text, out), out)
+        size = _prepend(pieces.data, pieces.spans, self._prefix, self._unless_present, self._first_only, text, out)
+        return Pieces.of(text, size, out)
 
 
 @kernel
 def _strip(data: Array, spans: Array, kinds: Array, left: bool, right: bool, out: Array) -> int:
+    """Write the spans to `out` without their outer whitespace, dropping any left empty. Return their number."""
     count = 0
     for index in range(len(spans)):
         start, end = span_at(spans, index)
@@ -159,10 +181,14 @@ def _strip(data: Array, spans: Array, kinds: Array, left: bool, right: bool, out
 
 
 class Strip:
+    """Removes whitespace from the left of each piece, its right, or both."""
+
     def __init__(self, left: bool, right: bool) -> None:
-        self._kinds, self._sides = split_kinds({"type": "WhitespaceSplit"}), (left, right)
+        self._kinds = split_kinds({"type": "WhitespaceSplit"})
+        self._left = left
+        self._right = right
 
     def __call__(self, pieces: Pieces) -> Pieces:
         out = np.empty_like(pieces.spans)
-        count = _strip(pieces.data, pieces.spans, self._kinds.covering(pieces), *self._sides, out)
+        count = _strip(pieces.data, pieces.spans, self._kinds.covering(pieces), self._left, self._right, out)
         return pieces.cut_into(out[:count])

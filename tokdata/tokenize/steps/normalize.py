@@ -24,10 +24,17 @@ _COMBINING = rf"[\p{{M}}\p{{Cn}}{_JAMO}]"
 _IN_GRAPHEMES = rf"[\p{{M}}\p{{Cn}}\p{{Cf}}{_JAMO}\r\u0d4e\u0e33\u0eb3\uff9e\uff9f\x{{10000}}-\x{{10ffff}}]"
 _JOINING = dict.fromkeys(["NFC", "NFD", "NFKC", "NFKD", "BertNormalizer"], _COMBINING) | {"Precompiled": _IN_GRAPHEMES}
 _SEPARATOR = "\ua500"  # A letter without case or decomposition.
-_LONGEST_FORM, _ASK = 15, 0xFF
+_LONGEST_FORM = 15
+_ASK = 0xFF
+"""In place of a form's size: the library must be asked about this character, together with its neighbours."""
 
 
 def _forms(normalize: Callable[[str], str], codes: Array) -> list[bytes]:
+    """The normal form of each code point, as UTF-8.
+
+    They are normalized in one call, with a separator between them. If that loses or adds a separator, each half is
+    tried again.
+    """
     separated = np.full(2 * len(codes) - 1, ord(_SEPARATOR))
     separated[::2] = codes
     normal = normalize(text_of(separated)).encode()
@@ -37,18 +44,27 @@ def _forms(normalize: Callable[[str], str], codes: Array) -> list[bytes]:
     return [form for half in np.array_split(codes, 2) for form in _forms(normalize, half)]
 
 
+def _joining(spec: Spec) -> str | None:
+    """A regex for the characters whose form under this normalizer can depend on a neighbour, if it has any."""
+    if spec["type"] == "BertNormalizer":
+        # It decomposes text only in order to strip accents, which by default it does if it lowercases.
+        strips_accents = spec["lowercase"] if spec["strip_accents"] is None else spec["strip_accents"]
+        if not strips_accents:
+            return None
+    return _JOINING.get(spec["type"])
+
+
 def _learn(spec: Spec, normalize: Callable[[str], str], codes: Array) -> Array:
-    """Sixteen bytes for each character: its form, and last the form's length or _ASK."""
-    strips_accents = spec["lowercase"] if spec.get("strip_accents", False) is None else spec.get("strip_accents", True)
-    joining = _JOINING.get(spec["type"]) if strips_accents else None
+    """Sixteen bytes for each character, as two uint64s: its normal form, and in the last byte its size or _ASK."""
+    joining = _joining(spec)
     asks = matches(joining, codes) if joining else np.zeros(len(codes), np.bool_)
-    # The separator splits any string that holds it, so it is kept out of the question.
+    # The separator splits any string that holds it, so its own form cannot be learned in this way.
     asks |= codes == ord(_SEPARATOR)
     forms = _forms(normalize, np.where(asks, ord("a"), codes))
     sizes = np.fromiter(map(len, forms), np.int64, len(forms))
     if joining and spec["type"] == "BertNormalizer":  # Marks meet across a character that it removes.
         asks |= sizes == 0
-    if spec["type"] in ("NFKC", "NFKD"):  # Some letters are marks or jamo in disguise.
+    if spec["type"] in ("NFKC", "NFKD"):  # These turn some letters into marks or jamo.
         asks |= matches(_COMBINING, codes_of("".join(form.decode()[0] for form in forms)))
     table = np.array(forms, f"S{_LONGEST_FORM + 1}").view(np.uint8).reshape(len(codes), -1)
     table[:, _LONGEST_FORM] = np.where(asks | (sizes > _LONGEST_FORM), _ASK, sizes)
@@ -57,11 +73,13 @@ def _learn(spec: Spec, normalize: Callable[[str], str], codes: Array) -> Array:
 
 @inlined
 def _size(forms: Array, code: int) -> int:
+    """The size in bytes of a character's normal form, or _ASK."""
     return signed(forms[unsigned(code), 1] >> unsigned(56))
 
 
 @inlined
 def _cluster_end(data: Array, forms: Array, at: int, end: int) -> int:
+    """Where the cluster that goes on from `at` ends: between the next two plain characters that meet."""
     after_plain = False
     while at < end:
         code, size = char_at(data, at)
@@ -86,7 +104,12 @@ def _map_eight(data: Array, at: int, simple: Array, text: Array, written: int) -
 def _map(
     data: Array, spans: Array, forms: Array, simple: Array, text: Array, out: Array, clusters: Array
 ) -> tuple[int, int, int]:
-    """Clusters are copied as they are, and their places listed."""
+    """Write each piece's normal form to `text`, and its span there to `out`.
+
+    `forms` comes from `_learn`, and `simple` gives the one-byte form of each ASCII byte, or _ASK. A cluster that needs
+    the library is copied as it is, and its span listed in `clusters`. Returns the number of spans, of bytes and of
+    clusters.
+    """
     count = written = cluster_count = 0
     for index in range(len(spans)):
         first, end = span_at(spans, index)
@@ -118,8 +141,11 @@ def _map(
 
 
 class MapChars:
+    """The step for one normalizer."""
+
     def __init__(self, spec: Spec) -> None:
-        self._normalize = normalize = normalizer([spec])
+        normalize = normalizer([spec])
+        self._normalize = normalize
         self._forms = CharTable(lambda codes: _learn(spec, normalize, codes))
         self._remembered = lru_cache(1 << 15)(self._ask)
         ascii_forms = self._forms.common[:128].view(np.uint8)
@@ -134,7 +160,8 @@ class MapChars:
 
     def __call__(self, pieces: Pieces) -> Pieces:
         text = room_for_text(self._growth * len(pieces.data))
-        out, clusters = np.empty_like(pieces.spans), pieces.room_for_spans()
+        out = np.empty_like(pieces.spans)
+        clusters = pieces.room_for_spans()
         forms = self._forms.covering(pieces)
         count, size, cluster_count = _map(pieces.data, pieces.spans, forms, self._simple, text, out, clusters)
         if cluster_count:
@@ -148,7 +175,7 @@ class MapChars:
 
 
 def map_chars(spec: Spec) -> MapChars:
-    """One for each normalizer, since learning takes a moment."""
+    """The step for a normalizer. Equal normalizers share one, since learning the forms takes a moment."""
     return _map_chars(json.dumps(spec))
 
 

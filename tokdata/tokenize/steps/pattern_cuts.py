@@ -1,4 +1,8 @@
-"""Where each of the regexes in `patterns` is sure to end a word. `cut` says what a rule must meet."""
+"""Where each of the regexes in patterns.py is sure to end a word. cut.py says what such a rule must meet.
+
+A rule is asked about one place in the text. `before` is the class of the character before it, `after` that of the one
+after it, and `then` that of the next, or END.
+"""
 
 from functools import cache
 
@@ -8,11 +12,15 @@ from tokdata.core.ragged import Array
 from tokdata.tokenize.chars import CharTable, matches
 
 LETTER, NUMBER, MARK, APOSTROPHE, OTHER, BLANK, NEWLINE, SPACE = range(8)
+"""The classes of characters. BLANK is " ", and SPACE is any other whitespace that is not a line break."""
 _SPACES = (BLANK, NEWLINE, SPACE)
+_VISIBLE = (LETTER, NUMBER, MARK, APOSTROPHE, OTHER)
 
 
 @cache
 def pattern_classes() -> CharTable:
+    """The class of every character."""
+
     def learn(codes: Array) -> Array:
         members = {
             APOSTROPHE: codes == ord("'"),
@@ -30,29 +38,30 @@ def pattern_classes() -> CharTable:
 
 def before_spaces(before: int, after: int, then: int) -> bool:
     """No pattern carries a word on into a space, unless that is a line break."""
-    return before < BLANK and after in (BLANK, SPACE)
+    return before in _VISIBLE and after in (BLANK, SPACE)
 
 
 def deepseek(before: int, after: int, then: int) -> bool:
+    """The rule for DeepSeek's pattern. Its cuts also hold for the patterns below."""
     # A run of spaces leaves its last to the next word, and alone the rest of the run is matched alike.
-    last_blank = before in _SPACES and after == BLANK and then < BLANK
+    last_blank = before in _SPACES and after == BLANK and then in _VISIBLE
     # Letters may go on with marks or a contraction, and with nothing else.
     letters_end = before == LETTER and after in (NUMBER, OTHER, NEWLINE)
     return last_blank or letters_end or before_spaces(before, after, then)
 
 
 def _number_ends_or_starts(before: int, after: int) -> bool:
-    return before < BLANK and (before == NUMBER) != (after == NUMBER)
+    return before in _VISIBLE and (before == NUMBER) != (after == NUMBER)
 
 
 def gpt2(before: int, after: int, then: int) -> bool:
-    """Line breaks are spaces like any other here, and only a blank or an apostrophe can open letters."""
-    last_space = before in _SPACES and after in _SPACES and then < BLANK
+    """The rule for GPT-2's pattern, where line breaks are like any space, and no sign but "'" can lead letters."""
+    last_space = before in _SPACES and after in _SPACES and then in _VISIBLE
     signs_end = before == OTHER and after in (LETTER, NEWLINE)
     return last_space or signs_end or _number_ends_or_starts(before, after) or deepseek(before, after, then)
 
 
 def llama3(before: int, after: int, then: int) -> bool:
-    """Also GPT-4o's. A line break cannot open letters, and ends the same word whatever follows."""
+    """The rule for Llama 3's and GPT-4o's patterns, where letters or digits after a line break start a word."""
     line_starts = before == NEWLINE and after in (LETTER, NUMBER)
     return line_starts or _number_ends_or_starts(before, after) or deepseek(before, after, then)

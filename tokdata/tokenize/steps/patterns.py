@@ -2,6 +2,9 @@
 
 Each function follows its pattern's alternatives in order, and returns `at` where none matches. The
 character classes are learned from the library's own regex engine.
+
+In all of them `data` is UTF-8, the match starts at `at`, the piece ends at `end`, and `bits` holds the classes of each
+code point. A helper's docstring gives the part of a regex that it matches.
 """
 
 from collections.abc import Callable
@@ -45,12 +48,13 @@ def _run(data: Array, bits: Array, at: int, end: int, mask: int, inside: bool) -
 
 @inlined
 def _is_newline(byte: int) -> bool:
+    """Whether a byte is a line feed or a carriage return."""
     return byte == 10 or byte == 13
 
 
 @inlined
 def _contraction(data: Array, at: int, end: int, any_case: bool) -> int:
-    """'s|'t|'re|'ve|'m|'ll|'d"""
+    """Match `'s|'t|'re|'ve|'m|'ll|'d`, in either case if `any_case`."""
     if at + 1 >= end or data[unsigned(at)] != _APOSTROPHE:
         return at
     first, second = data[at + 1] | 32 * any_case, data[at + 2] | 32 * any_case if at + 2 < end else 0
@@ -63,7 +67,7 @@ def _contraction(data: Array, at: int, end: int, any_case: bool) -> int:
 
 @inlined
 def _spaces(data: Array, bits: Array, at: int, end: int, up_to_newline: bool) -> int:
-    r"""\s*[\r\n]+ if asked for, then \s+(?!\S)|\s+"""
+    r"""Match `\s+(?!\S)|\s+`. With `up_to_newline`, try `\s*[\r\n]+` first."""
     stop = _run(data, bits, at, end, _SPACE, True)
     for place in range(stop - 1, at - 1 if up_to_newline else stop, -1):
         if _is_newline(data[place]):
@@ -73,7 +77,7 @@ def _spaces(data: Array, bits: Array, at: int, end: int, up_to_newline: bool) ->
 
 @inlined
 def _digits(data: Array, bits: Array, at: int, end: int, most: int) -> int:
-    r"""\p{N}{1,most}"""
+    r"""Match `\p{N}{1,most}`."""
     while most and _classes(data, bits, at, end) & _NUMBER:
         at, most = at + char_at(data, at)[1], most - 1
     return at
@@ -81,7 +85,10 @@ def _digits(data: Array, bits: Array, at: int, end: int, most: int) -> int:
 
 @inlined
 def _signs_or_spaces(data: Array, bits: Array, at: int, end: int, mask: int, inside: bool, slashes: bool) -> int:
-    r""" ?SIGN+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"""  # fmt: skip
+    r"""Match ` ?SIGN+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`.
+
+    `mask` and `inside` say what a SIGN is, as for `_run`. With `slashes`, "/" may follow the signs as line breaks do.
+    """
     start = at + (data[unsigned(at)] == _BLANK)
     stop = _run(data, bits, start, end, mask, inside)
     if stop == start:
@@ -93,13 +100,14 @@ def _signs_or_spaces(data: Array, bits: Array, at: int, end: int, mask: int, ins
 
 @inlined
 def _after_opener(data: Array, bits: Array, at: int, end: int, excluded: int) -> int:
-    r"""[^\r\n EXCLUDED]?"""
+    """Skip the one character that may lead a word: any that is no line break, and in none of the `excluded` classes."""
     code, size = char_at(data, at)
     return at + size * ((signed(bits[unsigned(code)]) & excluded == 0) & (code != 10) & (code != 13))
 
 
 @inlined
 def _gpt2(data: Array, bits: Array, at: int, end: int, _: int) -> int:
+    """Match `GPT2`."""
     start = at + (data[unsigned(at)] == _BLANK)
     kind = _classes(data, bits, start, end)
     if kind == _SPACE:
@@ -110,6 +118,7 @@ def _gpt2(data: Array, bits: Array, at: int, end: int, _: int) -> int:
 
 @inlined
 def _llama3(data: Array, bits: Array, at: int, end: int, most_digits: int) -> int:
+    """Match `_LLAMA3`, which takes up to `most_digits` digits at a time: three for Llama 3, and one for Qwen."""
     stop = _contraction(data, at, end, True)
     if stop > at:
         return stop
@@ -123,6 +132,7 @@ def _llama3(data: Array, bits: Array, at: int, end: int, most_digits: int) -> in
 
 @inlined
 def _gpt4o(data: Array, bits: Array, at: int, end: int, _: int) -> int:
+    """Match `_GPT4O`."""
     start = _after_opener(data, bits, at, end, _LETTER | _NUMBER)
     uppers = _run(data, bits, start, end, _UPPER, True)
     stop = _run(data, bits, uppers, end, _LOWER, True)
@@ -137,6 +147,7 @@ def _gpt4o(data: Array, bits: Array, at: int, end: int, _: int) -> int:
 
 @inlined
 def _deepseek(data: Array, bits: Array, at: int, end: int, _: int) -> int:
+    """Match `_DEEPSEEK`."""
     if data[unsigned(at)] < 128 and bits[data[unsigned(at)]] & _SIGN:
         stop = at + 1
         while stop < end and ord("a") <= data[unsigned(stop)] | 32 <= ord("z"):
@@ -152,6 +163,7 @@ def _deepseek(data: Array, bits: Array, at: int, end: int, _: int) -> int:
 
 @inlined
 def _clip(data: Array, bits: Array, at: int, end: int, with_markers: int) -> int:
+    """Match `_CLIP`. With `with_markers`, try its start and end tokens first."""
     if with_markers and starts_with(data, at, end, _CLIP_START):
         return at + len(_CLIP_START)
     if with_markers and starts_with(data, at, end, _CLIP_END):
@@ -183,11 +195,15 @@ _CLIP = rf"{_CONTRACTIONS}|[\p{{L}}]+|[\p{{N}}]|[^\s\p{{L}}\p{{N}}]+"
 
 
 class _Pattern(NamedTuple):
+    """How one regex is reproduced."""
+
     match: _Match
     cuts: Rule | None
-    """None for a pattern that leaves most text whole."""
+    """Where it is sure to end a word. None for a pattern that leaves most text whole."""
     argument: int = 0
+    """The last argument of `match`."""
     further_classes: tuple[str, ...] = ()
+    """The character classes that `match` needs besides `_BASIC`."""
 
 
 PATTERNS = {
@@ -204,7 +220,10 @@ PATTERNS = {
 
 @cache
 def _splitter(match: _Match) -> Callable[[Array, Array, Array, int, bool, Array], int]:
+    """A kernel with `match` compiled into it."""
+
     def split(data: Array, spans: Array, bits: Array, argument: int, keeps_gaps: bool, out: Array) -> int:
+        """Write the span of each match to `out`, and if asked of each gap between two. Return their number."""
         count = 0
         for index in range(len(spans)):
             at, end = span_at(spans, index)
@@ -225,20 +244,23 @@ def _splitter(match: _Match) -> Callable[[Array, Array, Array, int, bool, Array]
                 count = put(out, count, gap, end)
         return count
 
-    split.__qualname__ = f"split{match.__name__}"
+    split.__qualname__ = f"split{match.__name__}"  # Each pattern's kernel needs a cache file of its own.
     return kernel(split)
 
 
 class SplitByPattern:
-    """Each match is a piece. So is the text between two matches, if `keeps_gaps`."""
+    """Each match is a piece. So is the text between two matches, if `with_gaps`."""
 
-    def __init__(self, pattern: str, *, keeps_gaps: bool = True) -> None:
+    def __init__(self, pattern: str, *, with_gaps: bool = True) -> None:
         match, cuts, argument, classes = PATTERNS[pattern]
-        self._split, self._options = _splitter(match), (argument, keeps_gaps)
+        self._split = _splitter(match)
+        self._argument = argument
+        self._with_gaps = with_gaps
         self._bits = class_bits(_BASIC + classes)
-        self.cut = cuts and Cut(pattern_cuts.pattern_classes(), cuts)
+        self.cut = None if cuts is None else Cut(pattern_cuts.pattern_classes(), cuts)
 
     def __call__(self, pieces: Pieces) -> Pieces:
         out = pieces.room_for_spans()
-        count = self._split(pieces.data, pieces.spans, self._bits.covering(pieces), *self._options, out)
+        bits = self._bits.covering(pieces)
+        count = self._split(pieces.data, pieces.spans, bits, self._argument, self._with_gaps, out)
         return pieces.cut_into(out[:count])

@@ -18,12 +18,16 @@ _PAIR_MASK = (1 << 20) - 1
 
 @inlined
 def _pair(left: int, right: int) -> int:
-    """Two pairs may share a number, which only loses a cut."""
+    """A hash of two neighbouring symbols. Two pairs may share one, which only loses a cut."""
     return (left * 1031 + right) & _PAIR_MASK
 
 
 @kernel
 def _cut(data: Array, spans: Array, joined: Array, sticky: Array, by_byte: bool, out: Array) -> int:
+    """Cut each long piece at its seams, write the spans to `out`, and return their number.
+
+    `joined` says, by `_pair`, whether a merge joins two symbols. `sticky` says, by symbol, that no cut may touch it.
+    """
     count = 0
     for index in range(len(spans)):
         start, end = span_at(spans, index)
@@ -42,11 +46,13 @@ def _cut(data: Array, spans: Array, joined: Array, sticky: Array, by_byte: bool,
 
 class CutAtSeams:
     def __init__(self, lefts: Array, rights: Array, sticky: Array, by_byte: bool) -> None:
-        """The symbols on either side of each merge's join, and those beside which nothing may be cut."""
+        """Merge i joins the symbols `lefts[i]` and `rights[i]`. No cut touches a symbol that `sticky` marks."""
         self._joined = np.zeros(_PAIR_MASK + 1, np.bool_)
         self._joined[_pair(lefts, rights)] = True  # type: ignore[arg-type]
-        self._sticky, self._by_byte = sticky, by_byte
+        self._sticky = sticky
+        self._by_byte = by_byte
 
     def __call__(self, pieces: Pieces) -> Pieces:
         out = pieces.room_for_spans()
-        return pieces.cut_into(out[: _cut(pieces.data, pieces.spans, self._joined, self._sticky, self._by_byte, out)])
+        count = _cut(pieces.data, pieces.spans, self._joined, self._sticky, self._by_byte, out)
+        return pieces.cut_into(out[:count])

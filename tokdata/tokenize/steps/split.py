@@ -11,7 +11,10 @@ from tokdata.tokenize.steps.edit import starts_with, utf8
 
 @kernel
 def _split(data: Array, spans: Array, kinds: Array, alone: int, out: Array) -> int:
-    """A piece ends where the kind changes, and around each character of the kind `alone`."""
+    """Split where the kind of character changes, and around each one of the kind `alone`. Drop those that are REMOVED.
+
+    `kinds` is indexed by code point. Writes the spans to `out`, and returns their number.
+    """
     count = 0
     for index in range(len(spans)):
         start, end = span_at(spans, index)
@@ -33,13 +36,19 @@ def _split(data: Array, spans: Array, kinds: Array, alone: int, out: Array) -> i
 
 
 class SplitByClass:
+    """The step for a pre-tokenizer such as Whitespace or Digits.
+
+    With `isolates`, each character that is set apart is a piece, and otherwise each run of them is. `makes_words` is
+    false for one that leaves most text whole, whose pieces would seldom recur in the piece table.
+    """
+
     def __init__(self, spec: Spec, *, isolates: bool, makes_words: bool = True) -> None:
         self._kinds = split_kinds(spec)
         self._alone = APART if isolates else -1
         self.cut = Cut(self._kinds, self._is_word_end) if makes_words else None
 
     def _is_word_end(self, before: int, after: int, then: int) -> bool:
-        """The last removed character goes with the next word, which halves the number of pieces."""
+        """The rule for `Cut`. The last removed character goes with the next word, which halves the pieces."""
         if before == REMOVED:
             return after == REMOVED and then not in (REMOVED, END)
         return before != after or after == self._alone
@@ -52,6 +61,7 @@ class SplitByClass:
 
 @kernel
 def _split_before(data: Array, spans: Array, marker: Array, out: Array) -> int:
+    """Start a new piece at each `marker`. Write the spans to `out`, and return their number."""
     count = 0
     for index in range(len(spans)):
         start, end = span_at(spans, index)
@@ -70,4 +80,5 @@ class SplitBefore:
 
     def __call__(self, pieces: Pieces) -> Pieces:
         out = pieces.room_for_spans()
-        return pieces.cut_into(out[: _split_before(pieces.data, pieces.spans, self._marker, out)])
+        count = _split_before(pieces.data, pieces.spans, self._marker, out)
+        return pieces.cut_into(out[:count])
