@@ -11,11 +11,14 @@ from tokdata.core.ragged import Array, Texts
 from tokdata.tokenize.engine import Engine
 from tokdata.tokenize.whole_rows import RowError
 
-_CODE_POINTS, _ROWS_OF_WORDS = 0x110000, 2000
+_CODE_POINTS = 0x110000
+_ROWS_OF_WORDS = 2000
+"""The most rows that `LostWords` reads."""
 
 
 @kernel
 def _tally(data: Array, bounds: Array, rows: Array, counts: Array, examples: Array) -> None:
+    """Add the texts' characters to `counts`, and note in `examples` the first row with each. Both go by code point."""
     for place in range(len(bounds)):
         at = bounds[place, 0]
         while at < bounds[place, 1]:
@@ -26,47 +29,68 @@ def _tally(data: Array, bounds: Array, rows: Array, counts: Array, examples: Arr
 
 
 def fates_of(engine: Engine, chars: str) -> dict[str, str]:
-    """Those of some characters that, each alone, are "unknown" and that have "vanished"."""
+    """Tokenize each character alone. Returns those that give the unknown token, and those that vanish."""
     try:
-        ids, bounds, vanished, *_ = engine.tokenize(Texts.of(chars))
-    except RowError as error:  # A model with no unknown token fails on them.
+        tokens = engine.tokenize(Texts.of(chars))
+    except RowError as error:  # A model that lacks its unknown token fails on an unknown character.
         fates = fates_of(engine, chars[: error.position] + chars[error.position + 1 :])
         return fates | {"unknown": chars[error.position] + fates["unknown"]}
-    unknown = [engine.library.unknown_id in ids[start:end].tolist() for start, end in bounds.tolist()]
-    marks = {"unknown": unknown, "vanished": () if vanished is None else vanished}
-    return {fate: "".join(compress(chars, own)) for fate, own in marks.items()}
+    is_unknown = [engine.library.unknown_id in tokens.ids[start:end].tolist() for start, end in tokens.bounds.tolist()]
+    vanished = "" if tokens.vanished is None else "".join(compress(chars, tokens.vanished))
+    return {"unknown": "".join(compress(chars, is_unknown)), "vanished": vanished}
 
 
 class LostCharacters:
-    """Counts the characters of the rows that lose some, and asks about each distinct one at the end."""
+    """Finds the characters whose `fate` is "unknown" or "vanished".
+
+    It counts every character of the rows that it is given, and at the end tokenizes each distinct one.
+    """
 
     def __init__(self, engine: Engine, fate: str) -> None:
-        self._engine, self._fate = engine, fate
-        self._counts = self._examples = np.zeros(0, np.int64)
+        self._engine = engine
+        self._fate = fate
+        # These have an entry for each code point, and so are allocated only once there is a row.
+        self._counts = np.zeros(0, np.int64)
+        self._examples = np.zeros(0, np.int64)
 
     def add(self, texts: Texts, rows: Array) -> None:
         if len(rows) and not len(self._counts):
-            self._counts, self._examples = np.zeros((2, _CODE_POINTS), np.int64)
+            self._counts = np.zeros(_CODE_POINTS, np.int64)
+            self._examples = np.zeros(_CODE_POINTS, np.int64)
         _tally(texts.data, texts.bounds, rows, self._counts, self._examples)
 
     def found(self) -> dict[str, Any]:
-        chars = "".join(map(chr, np.flatnonzero(self._counts).tolist()))
-        codes = map(ord, fates_of(self._engine, chars)[self._fate]) if chars else ()
-        found = [{"text": chr(c), "count": int(self._counts[c]), "row": int(self._examples[c])} for c in codes]
-        return {"texts": sorted(found, key=lambda entry: -entry["count"]), "counted_rows": None}
+        """Each lost character with its count and a row that has it, the most frequent first."""
+        seen = "".join(map(chr, np.flatnonzero(self._counts).tolist()))
+        lost = fates_of(self._engine, seen)[self._fate] if seen else ""
+        lost_codes = sorted(map(ord, lost), key=lambda code: -self._counts[code])
+        texts = [
+            {"text": chr(code), "count": int(self._counts[code]), "row": int(self._examples[code])}
+            for code in lost_codes
+        ]
+        return {"texts": texts, "counted_rows": None}
 
 
 class LostWords:
-    """For a vocabulary of whole words. It takes the library's offsets, which are slow, so only some rows are read."""
+    """Finds the words that become the unknown token, under a vocabulary of whole words.
+
+    It needs the library's offsets, which are slow, so only the first rows are read.
+    """
 
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._rows_read, self._is_partial = engine, 0, False
-        self._counts, self._examples = Counter[str](), dict[str, int]()
+        self._engine = engine
+        self._rows_read = 0
+        self._is_partial = False
+        self._counts: Counter[str] = Counter()
+        self._examples: dict[str, int] = {}
 
     def add(self, texts: Texts, rows: Array) -> None:
-        library, room = self._engine.library, _ROWS_OF_WORDS - self._rows_read
+        library = self._engine.library
+        room = _ROWS_OF_WORDS - self._rows_read
         strings = Texts(texts.data, texts.bounds[:room]).strings()
-        self._rows_read, self._is_partial = self._rows_read + len(strings), self._is_partial or len(rows) > room
+        self._rows_read += len(strings)
+        if len(rows) > room:
+            self._is_partial = True
         for row, text, encoding in zip(rows.tolist(), strings, library.encode(strings, offsets=True), strict=False):
             for token, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
                 if token == library.unknown_id:
@@ -74,5 +98,6 @@ class LostWords:
                     self._examples.setdefault(text[start:end], row)
 
     def found(self) -> dict[str, Any]:
+        """Each lost word with its count and a row that has it, and how many rows were read if not all."""
         found = [{"text": word, "count": n, "row": self._examples[word]} for word, n in self._counts.most_common()]
         return {"texts": found, "counted_rows": self._rows_read if self._is_partial else None}

@@ -26,10 +26,18 @@ class Report:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a page, JSON or text, as the path ends in .html, .json or .txt."""
         path = Path(path).expanduser()
-        forms = {".html": self.to_html, ".json": lambda: json.dumps(self._figures, indent=2), ".txt": self.__repr__}
-        if path.suffix.lower() not in forms:
-            raise ValueError(f"A report is saved as {', '.join(forms)}; got {str(path)!r}.")
-        path.write_text(forms[path.suffix.lower()]() + "\n", encoding="utf-8")
+        match path.suffix.lower():
+            case ".html":
+                text = self.to_html()
+            case ".json":
+                text = json.dumps(self._figures, indent=2)
+            case ".txt":
+                text = repr(self)
+            case _:
+                raise ValueError(
+                    f"A report is saved as .html, .json, .txt; got {str(path)!r}. Give the path one of those endings."
+                )
+        path.write_text(text + "\n", encoding="utf-8")
 
     def _repr_html_(self) -> str:
         return report_html(self._figures, standalone=False)

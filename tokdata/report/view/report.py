@@ -1,6 +1,5 @@
 """A report's figures in words, for a page and for a terminal."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tokdata.core.messages import excerpt, listing, visible
@@ -8,7 +7,11 @@ from tokdata.report.view.page import render
 
 Figures = dict[str, Any]
 Facts = list[tuple[str, str]]
-_BAR_WIDTH, _LISTED = 40, 8
+"""The lines of one section, each as a name and a value."""
+_BAR_WIDTH = 40
+_LEAST_SHARE = 0.004
+"""A bar with any rows is drawn at least this long, so that it can be seen."""
+_LISTED = 8
 _FINDINGS = {
     "unknown": "unknown text", "vanished": "vanished text", "empty": "no tokens", "special_text": "special-token text",
     "double_bos": "BOS twice",
@@ -16,10 +19,14 @@ _FINDINGS = {
 
 
 class Bar(NamedTuple):
+    """One bar of the histogram of lengths."""
+
     label: str
     rows: int = 0
     share: float = 0
+    """Its length, as a fraction of the longest bar's."""
     is_over: bool = False
+    """Whether its rows are longer than the limit."""
     limit: str = ""
     """The words on a line that is drawn above this bar."""
 
@@ -28,98 +35,144 @@ def _title(figures: Figures) -> str:
     name = figures["tokenizer"]["name"]
     if "tokens" not in figures:
         return f"{name}: no rows" if "rows" in figures else name
-    windows = f" in {figures['items']:,} windows" * (figures["items"] != figures["rows"])
+    windows = f" in {figures['items']:,} windows" if figures["items"] != figures["rows"] else ""
     return f"{name}: {figures['rows']:,} rows{windows}, {figures['tokens']:,} tokens"
 
 
 def _bars(figures: Figures) -> list[Bar]:
+    """The histogram, with the limit marked above the first bar that passes it, or else at the end."""
     if "lengths" not in figures:
         return []
-    lengths, bars = figures["lengths"], []
-    limit, name = (
-        (lengths["limit"], "max_length") if lengths["limit"] else (lengths["model_limit"], "the model's limit")
-    )
-    mark, tallest = f"{name}: {limit:,}" if limit else "", max(bin["rows"] for bin in lengths["histogram"])
-    for bin in lengths["histogram"]:
-        is_over, label = (
-            bool(limit) and bin["from"] > limit,
-            "-".join(f"{n:,}" for n in sorted({bin["from"], bin["to"]})),
-        )
-        bars.append(
-            Bar(label, bin["rows"], max(bin["rows"] / tallest, 0.004 * bool(bin["rows"])), is_over, mark * is_over)
-        )
-        mark *= not is_over
-    return bars + [Bar("", limit=mark)] * bool(mark)
+    lengths = figures["lengths"]
+    limit = lengths["limit"] or lengths["model_limit"]
+    tallest = max(bucket["rows"] for bucket in lengths["histogram"])
+    bars = []
+    for bucket in lengths["histogram"]:
+        label = f"{bucket['from']:,}"
+        if bucket["to"] != bucket["from"]:
+            label += f"-{bucket['to']:,}"
+        share = max(bucket["rows"] / tallest, _LEAST_SHARE) if bucket["rows"] else 0.0
+        bars.append(Bar(label, bucket["rows"], share, is_over=bool(limit) and bucket["from"] > limit))
+    if not limit:
+        return bars
+
+    mark = f"max_length: {limit:,}" if lengths["limit"] else f"the model's limit: {limit:,}"
+    for place, bar in enumerate(bars):
+        if bar.is_over:
+            bars[place] = bar._replace(limit=mark)
+            return bars
+    return [*bars, Bar("", limit=mark)]
 
 
-def _rows(count: int, figures: Figures) -> str:
-    return f"{count:,} row{'s' * (count != 1)} ({count / figures['rows']:.1%})" if count else "none"
+def _rows(count: int, total: int) -> str:
+    """A count of rows in words, such as "3 rows (1.5%)"."""
+    if not count:
+        return "none"
+    noun = "row" if count == 1 else "rows"
+    return f"{count:,} {noun} ({count / total:.1%})"
 
 
-def _findings(figures: Figures) -> Iterator[tuple[str, str]]:
-    cut, too_long = figures["cut"], figures["lengths"]["past_model_limit"]
-    yield "cut", _rows(cut["rows"], figures) + f", losing {cut['tokens']:,} tokens" * bool(cut["rows"])
-    if too_long:
-        yield "too long for the model", _rows(too_long, {"rows": figures["items"]})
+def _lost_texts(finding: Figures) -> str:
+    """The most frequent of the characters or words that are lost, with their counts."""
+    texts = finding["texts"]
+    line = ", ".join(f"{excerpt(entry['text'])} ×{entry['count']:,}" for entry in texts[:_LISTED])
+    if len(texts) > _LISTED:
+        line += f" and {len(texts) - _LISTED:,} more"
+    if finding["counted_rows"]:
+        line += f", in the first {finding['counted_rows']:,}"
+    return line
+
+
+def _row_facts(figures: Figures) -> Facts:
+    """The rows' lengths, and each thing that can be wrong with a row, with examples."""
+    lengths = figures["lengths"]
+    facts = [("tokens", ", ".join(f"{name} {lengths[name]:,}" for name in ("min", "median", "p99", "max")))]
+    cut = _rows(figures["cut"]["rows"], figures["rows"])
+    if figures["cut"]["rows"]:
+        cut += f", losing {figures['cut']['tokens']:,} tokens"
+    facts.append(("cut", cut))
+    if lengths["past_model_limit"]:
+        facts.append(("too long for the model", _rows(lengths["past_model_limit"], figures["items"])))
     for key, name in _FINDINGS.items():
         finding = figures[key]
-        yield name, _rows(finding["rows"], figures)
-        if texts := finding.get("texts"):
-            counts = ", ".join(f"{excerpt(entry['text'])} ×{entry['count']:,}" for entry in texts[:_LISTED])
-            more = f" and {len(texts) - _LISTED:,} more" * (len(texts) > _LISTED)
-            yield "", counts + more + (f", in the first {finding['counted_rows']:,}" if finding["counted_rows"] else "")
-        yield from (("", f"row {entry['row']}: {entry['text']!r}") for entry in finding["examples"])
+        facts.append((name, _rows(finding["rows"], figures["rows"])))
+        if finding.get("texts"):
+            facts.append(("", _lost_texts(finding)))
+        facts += [("", f"row {entry['row']}: {entry['text']!r}") for entry in finding["examples"]]
+    if figures["scored"] is not None:
+        facts.append(("scored", f"{figures['scored']:.1%} of tokens"))
+    return facts
+
+
+def _padding_facts(padding: Figures) -> Facts:
+    """The share of pads under each way of batching."""
+    ways = {
+        "fixed": f"fixed width of {padding['width']:,}",
+        "longest": f"longest of {padding['batch_size']}",
+        "by_length": "grouped by length",
+        "packed": f"packed to {padding['pack_length']:,}",
+    }
+    return [(name, f"{padding[key]:.1%}") for key, name in ways.items()]
+
+
+def _vocabulary_facts(figures: Figures) -> Facts:
+    vocabulary = figures["vocabulary"]
+    facts = [("entries", f"{vocabulary['size']:,} ({figures['tokenizer']['model']})")]
+    if "used" in vocabulary:
+        facts.append(("used", f"{vocabulary['used']:,}"))
+    unreachable = f"{vocabulary['unreachable']:,}"
+    if vocabulary["unreachable"]:
+        unreachable += f", such as {listing(vocabulary['unreachable_examples'][:4])}"
+    return [*facts, ("unreachable", unreachable)]
 
 
 def _sections(figures: Figures) -> list[tuple[str, Facts]]:
-    vocabulary, sections = figures["vocabulary"], []
+    """Each section's heading and facts. A report with no rows to count shows the rules in their place."""
     if "tokens" in figures:
-        lengths, padding = figures["lengths"], figures["padding"]
-        spread = ", ".join(f"{name} {lengths[name]:,}" for name in ("min", "median", "p99", "max"))
-        scored = [("scored", f"{figures['scored']:.1%} of tokens")] if figures["scored"] is not None else []
-        ways = {
-            "fixed": f"fixed width of {padding['width']:,}", "longest": f"longest of {padding['batch_size']}",
-            "by_length": "grouped by length", "packed": f"packed to {padding['pack_length']:,}",
-        }  # fmt: skip
-        sections += [
-            ("Rows", [("tokens", spread), *_findings(figures), *scored]),
-            ("Padding", [(name, f"{padding[key]:.1%}") for key, name in ways.items()]),
-        ]
+        sections = [("Rows", _row_facts(figures)), ("Padding", _padding_facts(figures["padding"]))]
     else:
         rules = [(rule["name"], f"{rule['value']} ({rule['origin']})") for rule in figures["rules"]]
-        sections.append(("Rules", [*rules, ("path", figures["tokenizer"]["path"])]))
-    if characters := figures.get("characters"):
-        sections.append(
-            ("Common characters, each alone", [(k, repr(v) if v else "none") for k, v in characters.items()])
-        )
-    entries = [("entries", f"{vocabulary['size']:,} ({figures['tokenizer']['model']})")]
-    entries += [("used", f"{vocabulary['used']:,}")] if "used" in vocabulary else []
-    examples = f", such as {listing(vocabulary['unreachable_examples'][:4])}" * bool(vocabulary["unreachable"])
-    sections.append(("Vocabulary", [*entries, ("unreachable", f"{vocabulary['unreachable']:,}{examples}")]))
-    advice = [(entry["argument"], entry["why"]) for entry in figures.get("advice", ())]
-    return sections + [("Advice", advice)] * bool(advice)
+        sections = [("Rules", [*rules, ("path", figures["tokenizer"]["path"])])]
+    if figures.get("characters"):
+        fates = [(fate, repr(chars) if chars else "none") for fate, chars in figures["characters"].items()]
+        sections.append(("Common characters, each alone", fates))
+    sections.append(("Vocabulary", _vocabulary_facts(figures)))
+    if figures.get("advice"):
+        sections.append(("Advice", [(entry["argument"], entry["why"]) for entry in figures["advice"]]))
+    return sections
 
 
 def report_html(figures: Figures, *, standalone: bool) -> str:
+    """The report as HTML: a whole page if `standalone`, and otherwise a fragment for a notebook."""
     return render(
         "report", title=_title(figures), bars=_bars(figures), sections=_sections(figures), standalone=standalone
     )
 
 
-def report_text(figures: Figures) -> str:
-    bars, lines = _bars(figures), [_title(figures)]
-    lines += ["", "Tokens in a row, before any cut"] * bool(bars)
-    margin = max((len(bar.label) for bar in bars), default=0)
+def _histogram_lines(bars: list[Bar]) -> list[str]:
+    margin = max(len(bar.label) for bar in bars)
+    lines = []
     for bar in bars:
-        drawn = ("░" if bar.is_over else "█") * max(round(bar.share * _BAR_WIDTH), bool(bar.rows))
-        lines += [f"  {f' {bar.limit} ':-^{margin + _BAR_WIDTH}}"] * bool(bar.limit)
-        lines += [f"  {bar.label:>{margin}} {drawn} {bar.rows:,}"] * bool(bar.label)
+        if bar.limit:
+            lines.append(f"  {f' {bar.limit} ':-^{margin + _BAR_WIDTH}}")
+        if bar.label:
+            block = "░" if bar.is_over else "█"
+            width = max(round(bar.share * _BAR_WIDTH), 1) if bar.rows else 0
+            lines.append(f"  {bar.label:>{margin}} {block * width} {bar.rows:,}")
+    return lines
+
+
+def report_text(figures: Figures) -> str:
+    """The report for a terminal."""
+    lines = [_title(figures)]
+    bars = _bars(figures)
+    if bars:
+        lines += ["", "Tokens in a row, before any cut", *_histogram_lines(bars)]
     for heading, facts in _sections(figures):
-        margin = max(len(name) for name, _ in facts)
-        between = "  # " if heading == "Advice" else "  "  # So that a whole line can be pasted.
-        lines += [
-            "",
-            heading,
-            *(f"  {name:<{margin * (heading != 'Advice')}}{between}{value}" for name, value in facts),
-        ]
+        lines += ["", heading]
+        if heading == "Advice":  # The reason is written as a comment, so that a whole line can be pasted into code.
+            lines += [f"  {argument}  # {why}" for argument, why in facts]
+        else:
+            margin = max(len(name) for name, _ in facts)
+            lines += [f"  {name:<{margin}}  {value}" for name, value in facts]
     return "\n".join(map(visible, lines))

@@ -42,16 +42,20 @@ class TemplateLimitError(Exception):
 
 
 class Meter:
-    """The work of one rendering."""
+    """Counts the steps, the text and the depth of calls of one rendering."""
 
     __slots__ = ("_inputs", "_step_limit", "_steps", "characters_left", "depth", "max_characters")
 
     def __init__(self, messages: Sequence[Any], tools: Any, max_characters: int) -> None:
-        self._inputs, self._step_limit = (messages, tools), BASE_STEPS
-        self.max_characters = self.characters_left = max_characters
-        self._steps = self.depth = 0
+        self._inputs = (messages, tools)
+        self._steps = 0
+        self._step_limit = BASE_STEPS
+        self.max_characters = max_characters
+        self.characters_left = max_characters
+        self.depth = 0
 
     def spend(self, steps: int) -> None:
+        """Count some steps, and raise TemplateLimitError if that passes the limit."""
         self._steps += steps
         if self._steps <= self._step_limit:
             return
@@ -65,6 +69,7 @@ class Meter:
             )
 
     def spend_on_text(self, characters: int) -> None:
+        """Count the steps that it takes to build a value of this size, and refuse one that is too large."""
         if characters > self.max_characters:
             raise self.too_much_text()
         self.spend(characters // _CHARACTERS_PER_STEP)
@@ -76,20 +81,24 @@ class Meter:
         )
 
     def one_by_one(self, values: Iterable[Any]) -> Iterator[Any]:
+        """Yield the values, counting a step for each."""
         for value in values:
             self.spend(1)
             yield value
 
 
 def _size(value: Any) -> int:
+    """The size of a string or a list, in characters. Anything else counts as nothing."""
     if isinstance(value, str):
         return len(value)
-    return _CHARACTERS_PER_ENTRY * len(value) if isinstance(value, (list, tuple)) else 0
+    if isinstance(value, (list, tuple)):
+        return _CHARACTERS_PER_ENTRY * len(value)
+    return 0
 
 
 @pass_context
 def _looped(context: Context, values: Any) -> Any:
-    """A loop is paid for ahead where its length is known, so that its turns cost nothing more."""
+    """The filter around what a loop runs over. It counts all turns at once if their number is known."""
     meter: Meter = context.parent[METER]
     if not hasattr(values, "__len__"):
         return meter.one_by_one(values)
@@ -99,6 +108,7 @@ def _looped(context: Context, values: Any) -> Any:
 
 @pass_context
 def _written(context: Context, value: Any) -> Any:
+    """The filter around what a template writes. It counts the characters."""
     meter: Meter = context.parent[METER]
     text = value if isinstance(value, str) else str(value)
     meter.characters_left -= len(text)
@@ -109,18 +119,22 @@ def _written(context: Context, value: Any) -> Any:
 
 @pass_context
 def _built(context: Context, value: Any) -> Any:
+    """The filter around an expression that can give a large value. It counts the work of building that."""
     if (size := _size(value)) >= _CHARACTERS_PER_STEP:
         context.parent[METER].spend_on_text(size)
     return value
 
 
 def _check_widths(context: Context, arguments: Iterable[Any]) -> None:
+    """Treat every integer argument as a width to pad to, and count the text that it would make."""
     for argument in arguments:
         if isinstance(argument, int):
             context.parent[METER].spend_on_text(max(argument, 0))
 
 
 def _with_checked_width(pad: Callable[..., str]) -> Callable[..., str]:
+    """A padding filter that checks its width before it runs."""
+
     @pass_context
     @wraps(pad)
     def checked(context: Context, text: Any, *args: Any, **kwargs: Any) -> str:
@@ -131,7 +145,7 @@ def _with_checked_width(pad: Callable[..., str]) -> Callable[..., str]:
 
 
 class _Metering(NodeTransformer):
-    """Passes a template's expressions through the three filters above."""
+    """Rewrites a template so that its expressions pass through `_looped`, `_written` and `_built`."""
 
     def visit_For(self, node: nodes.For) -> nodes.Node:
         self.generic_visit(node)
@@ -146,7 +160,8 @@ class _Metering(NodeTransformer):
     def _within(self, node: nodes.Expr) -> nodes.Expr:
         """Meters the parts of an expression. A chain such as `a + b + c` is one expression."""
         if isinstance(node, nodes.Add):
-            node.left, node.right = self._within(node.left), self.visit(node.right)
+            node.left = self._within(node.left)
+            node.right = self.visit(node.right)
         else:
             self.generic_visit(node)
         return node
@@ -162,6 +177,8 @@ class _Metering(NodeTransformer):
 
 
 class LimitedSandbox(ImmutableSandboxedEnvironment):
+    """A Jinja environment whose templates report their work to a `Meter`."""
+
     intercepted_binops = frozenset({"*", "**"})
 
     def __init__(self, **options: Any) -> None:
@@ -191,6 +208,7 @@ class LimitedSandbox(ImmutableSandboxedEnvironment):
         return super().call_binop(context, operator, left, right)
 
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Every call that a template makes comes through here, and is counted."""
         if isinstance(function, BuiltinMethodType):  # Such as a string's, which cannot call the template again.
             if function.__name__ in _PADDING_METHODS:
                 _check_widths(context, args)

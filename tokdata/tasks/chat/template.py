@@ -42,11 +42,13 @@ def _refuse(message: str) -> NoReturn:
 
 
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+    """Replaces Jinja's `tojson`, which escapes HTML and sorts keys. That of `transformers` does neither."""
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
 @cache
 def _compiled(source: str) -> jinja2.Template:
+    """The template for some Jinja text. It is cached here because a compiled template cannot be pickled."""
     extensions = [_Generation, jinja2.ext.LoopControlExtension]
     sandbox = LimitedSandbox(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
     sandbox.filters["tojson"] = _to_json
@@ -60,28 +62,34 @@ def _compiled(source: str) -> jinja2.Template:
 
 
 class ChatTemplate:
+    """The chat template that was passed, or else the model's own, with the variables that it may use."""
+
     def __init__(self, config: Config, rules: Rules) -> None:
         source = rules.get("chat_template") or config.model.chat_template
         if source is None:
             raise ValueError(f"{config.name} has no chat template. Pass chat_template= with one, as Jinja text.")
         if "messages" not in source:
             raise ValueError(f"chat_template takes Jinja text that uses `messages`; got {excerpt(source)}.")
-        _compiled(source)
-        self._source, self._tokens = source, template_tokens(config, rules)
+        _compiled(source)  # So that a syntax error is raised now.
+        self._source = source
+        self._tokens = template_tokens(config, rules)
         self.markers = [token.content for token in config.library.added_tokens if token.content.strip()]
+        """The added tokens, any of which may be what ends a turn."""
         self._max_characters = _TEXT_PER_ROW_BYTE * max(rules.get("max_row_bytes") or 0, MAX_ROW_BYTES)
         self._dates: dict[str, str] = {}
         self._try_out()
 
     def _date(self, form: str) -> str:
         """The date when it was first asked for, so that a row keeps its length in a run that goes past midnight."""
-        return self._dates.get(form) or self._dates.setdefault(form, datetime.now().strftime(form))
+        if form not in self._dates:
+            self._dates[form] = datetime.now().strftime(form)
+        return self._dates[form]
 
     def forget_dates(self) -> None:
         self._dates = {}
 
     def _try_out(self) -> None:
-        """A short conversation has the lowest limit, so it shows soonest that a template never ends."""
+        """Refuse a template that never ends. A short conversation has the lowest limit, so it shows that soonest."""
         try:
             with suppress(*_TEMPLATE_ERRORS):  # The template may want other messages than these.
                 self._render(_TRIAL, None, prompt=False)
@@ -89,6 +97,7 @@ class ChatTemplate:
             raise ValueError(f"The chat template {error}.") from None
 
     def render(self, messages: Sequence[Message], tools: Any = None, *, prompt: bool = False) -> str:
+        """A conversation as text. With `prompt`, the text goes on to open the assistant's next turn."""
         try:
             return self._render(messages, tools, prompt)
         except TemplateLimitError as error:
