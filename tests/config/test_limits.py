@@ -18,6 +18,7 @@ STEPS, TEXT, DEPTH, NUMBER = "takes more than .* steps", "characters of text", "
 
 
 def repeated(start, step):
+    """A template that sets `n.x` to `start`, and then to the expression `step` 99 times."""
     return f"{{% set n = namespace(x={start}) %}}{{% for i in range(99) %}}{{% set n.x = {step} %}}{{% endfor %}}"
 
 

@@ -150,9 +150,9 @@ def test_a_row_that_the_library_fails_on_is_named():
     ],
 )
 def test_wrong_rules_fail_at_construction(rules, error, message):
-    for door in (Encoder, Collator, lambda *args, **rules: TokenizingDataset(["a"], *args, **rules)):
+    for entry_point in (Encoder, Collator, lambda *args, **rules: TokenizingDataset(["a"], *args, **rules)):
         with pytest.raises(error, match=message):
-            door("bytelevel", **rules)
+            entry_point("bytelevel", **rules)
 
 
 def test_not_a_tokenizer():

@@ -5,10 +5,13 @@ import warnings
 import pytest
 import torch
 from tokenizers import Tokenizer, models
+from transformers import AutoTokenizer
 
 from tests.helpers.checks import expects_loss, lists, real
 from tests.helpers.shapes import HUB, library_tokenizer
 from tokdata import Encoder, TokdataWarning, TokenizingDataset
+from tokdata.config.locate import load_config
+from tokdata.config.precedence import choose
 
 LETTERS = {letter: 69 + place for place, letter in enumerate("abcdefghijklmnopqrstuvwxyz")}
 
@@ -84,13 +87,13 @@ def test_batches_with_nothing_in_them():
     assert Encoder("smiles")([])["input_ids"].shape == (0, 128)
 
 
-@pytest.mark.parametrize(("lengths", "kept"), [((4, 4), (2, 3)), ((5, 4), (3, 2)), ((1, 9), (1, 4))])
-def test_longest_first(lengths, kept):
+@pytest.mark.parametrize(("lengths", "after_cut"), [((4, 4), (2, 3)), ((5, 4), (3, 2)), ((1, 9), (1, 4))])
+def test_longest_first(lengths, after_cut):
     batch = Encoder("wordlevel", max_length=5)("a " * lengths[0], "b " * lengths[1])
-    assert real(batch) == [[5] * kept[0] + [6] * kept[1]]
+    assert real(batch) == [[5] * after_cut[0] + [6] * after_cut[1]]
 
 
-def test_only_one_text_gives_way():
+def test_only_one_text_of_a_pair_is_cut():
     assert real(Encoder("wordlevel", max_length=4, truncation="only_first")("a a a", "b b b")) == [[5, 6, 6, 6]]
     encoder = Encoder("wordlevel", max_length=4, truncation="only_second")
     assert real(encoder("a a a", "b b b")) == [[5, 5, 5, 6]]
@@ -156,6 +159,18 @@ def test_max_length_moves_a_width_that_equals_the_files_limit(config_file):
     assert (batch["input_ids"].shape, batch["attention_mask"].sum()) == ((1, 128), 16)
 
 
+def test_a_rules_origin_is_where_its_value_came_from():
+    from_file = load_config(HUB["minilm"], None)
+    assert choose("padding_side", from_file, {}) == ("right", "file")
+    assert choose("max_length", from_file, {}) == (128, "file")
+    assert choose("max_length", from_file, {"max_length": 8}) == (8, "argument")
+    assert choose("stride", load_config("wordlevel", None), {}) == (0, "default")
+
+    tokenizer = AutoTokenizer.from_pretrained(HUB["minilm"], padding_side="left")
+    assert choose("padding_side", load_config(tokenizer, None), {}) == ("left", "model's files")
+    assert Encoder(tokenizer)("a")["attention_mask"][0, 0] == 0
+
+
 def test_limits_default_to_the_models():
     batch = Encoder(HUB["bert"], truncation=True, padding="max_length")(["a", "a " * 600])
     assert batch["attention_mask"].sum(1).tolist() == [3, 512]
@@ -217,6 +232,7 @@ def test_positions_come_with_left_padding_only():
 
 
 def warnings_from(action):
+    """Run an action twice, and return the messages of all its warnings, which must point at this file."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         action()

@@ -106,7 +106,10 @@ def _find(name: str, may_be_a_name: bool) -> Path:
         raise FileNotFoundError(f"The folder {name!r} has no {_CONFIG_FILE}. Pass the config's own path.")
     in_a_local_folder = len(path.parts) > 1 and Path(path.parts[0]).is_dir()
     if not may_be_a_name or in_a_local_folder or _FILE_ENDING.search(name) or not _HUB_ID.fullmatch(name):
-        raise FileNotFoundError(f"The tokenizer {excerpt(name)} does not exist (looked in {Path.cwd()}).")
+        raise FileNotFoundError(
+            f"The tokenizer {excerpt(name)} does not exist (looked in {Path.cwd()}). "
+            f"Pass the path of a {_CONFIG_FILE} or of its folder."
+        )
     return _download(name)
 
 
@@ -173,14 +176,15 @@ def _load(text: str, name: str, split_special_tokens: bool) -> Library:
 def _diagnose(text: str, name: str, error: LibraryError) -> str:
     """The message for a file that `tokenizers` cannot load, which says what the file seems to be instead."""
     not_a_config = f"{name} is not a `tokenizers` config:"
+    remedy = f"Pass a {_CONFIG_FILE}, as `Tokenizer.save` or `save_pretrained` writes it."
     if text.startswith("version https://git-lfs"):
         return f"{not_a_config} it is a Git LFS pointer. Run `git lfs pull` to fetch the real file."
     try:
         content = json.loads(text)
     except (ValueError, RecursionError) as fault:
-        return f"{not_a_config} it is cut short, or is not JSON ({fault})."
+        return f"{not_a_config} it is cut short, or is not JSON ({fault}). {remedy}"
     if not isinstance(content, dict):
-        return f"{not_a_config} it holds a {type(content).__name__}, not an object with a 'model'."
+        return f"{not_a_config} it holds a {type(content).__name__}, not an object with a 'model'. {remedy}"
     if str(content.get("version")).startswith("2."):
         return (
             f'{name} is in the "2.0" format of `tokenizers` 1.x, and tokdata reads the "1.0" format. '
@@ -189,9 +193,9 @@ def _diagnose(text: str, name: str, error: LibraryError) -> str:
     if isinstance(content.get("model"), dict):
         return f"{name} is not a valid `tokenizers` config: {error}"
     if "class_name" in content and "config" in content:
-        return f"{not_a_config} it is a Keras export."
+        return f"{not_a_config} it is a Keras export. {remedy}"
     if content.keys() & {"tokenizer_class", "model_max_length", "do_lower_case", "model_type", "pad_token"}:
         return f"{not_a_config} it holds `transformers` settings. Pass the {_CONFIG_FILE} beside it."
     if content and all(isinstance(value, int) for value in content.values()):
-        return f"{not_a_config} it is a bare vocabulary."
-    return f"{not_a_config} it has no 'model'."
+        return f"{not_a_config} it is a bare vocabulary. {remedy}"
+    return f"{not_a_config} it has no 'model'. {remedy}"
