@@ -5,7 +5,13 @@ from typing import Any
 
 import torch.distributed as dist
 
-from tokdata.compat.lightning import epochs_trained
+from tokdata.compat.lightning import (
+    ReleasedAfterFit,
+    correct_restored_progress,
+    epoch_is_over,
+    epoch_to_train,
+    stop_workers,
+)
 from tokdata.pipeline.batch import Batch
 from tokdata.planning.ranks import is_distributed
 from tokdata.sampler import TokenBatchSampler
@@ -14,11 +20,12 @@ from tokdata.stream import TokenizingStream
 _STATES = "states_by_rank"
 
 
-class LightningLoader:
+class LightningLoader(ReleasedAfterFit):
     """Wraps a `StatefulDataLoader` that has a `TokenBatchSampler` or a stream. Return it from `train_dataloader`.
 
-    It makes up for three habits of Lightning's. At a resume, Lightning starts the loader before it says the epoch. It
-    fetches one batch ahead of training from a loader that has no length. And it saves the state of rank 0 alone.
+    It makes up for four habits of Lightning's. At a resume, Lightning starts the loader before it says the epoch. It
+    skips the rest of an epoch that `max_steps` cut short. It fetches one batch ahead of training from a loader that
+    has no length. And it saves the state of rank 0 alone.
 
     Args:
         loader: torchdata's `StatefulDataLoader`.
@@ -33,33 +40,44 @@ class LightningLoader:
             raise TypeError("LightningLoader takes a loader over a TokenizingStream, or one with a TokenBatchSampler.")
         self.loader, self._trainer = loader, trainer
         self._has_begun = False
-        self._lagging_state: dict[str, Any] = {}
+        self._noted_state: dict[str, Any] = {}
+        """The state to save where the loader's own would be wrong: a stream's is a batch ahead, and `fit` resets it."""
 
     def __len__(self) -> int:
         return len(self.loader)
 
     def __iter__(self) -> Iterator[Batch]:
+        correct_restored_progress(self._trainer)
+        return self._batches()
+
+    def _batches(self) -> Iterator[Batch]:
         """Nothing happens before the first batch is asked for, since Lightning makes an iterator just to test it."""
         # A saved state, if there is one, is loaded as the loader starts, and takes the place of this epoch.
-        epoch = epochs_trained(self._trainer)
+        epoch = epoch_to_train(self._trainer)
+        has_begun, self._has_begun = self._has_begun, True
         if not self._is_stream:
+            self._noted_state = {}
             self.loader.batch_sampler.sampler.set_epoch(epoch)
             yield from self.loader
             return
-        if epoch > 0 and not self._has_begun:
+        if epoch > 0 and not has_begun:
             self.loader.dataset.set_epoch(epoch)
-        self._has_begun = True
         batches = iter(self.loader)
-        self._lagging_state = self.loader.state_dict()
+        self._noted_state = self.loader.state_dict()
         for batch in batches:
             yield batch
             # Lightning asks for the next batch just before it trains on this one.
-            self._lagging_state = self.loader.state_dict()
-        self._lagging_state = self.loader.state_dict()
+            self._noted_state = self.loader.state_dict()
+        self._noted_state = self.loader.state_dict()
+
+    def _release(self) -> None:
+        if self._has_begun:
+            self._noted_state = self._noted_state or self.loader.state_dict()
+            stop_workers(self.loader)
 
     def state_dict(self) -> dict[str, Any]:
         """Every rank must call this together, as Lightning does."""
-        own = self._lagging_state if self._is_stream else self.loader.state_dict()
+        own = self._noted_state or self.loader.state_dict()
         states = [own]
         if is_distributed():
             states = [own] * dist.get_world_size()
@@ -71,10 +89,14 @@ class LightningLoader:
             raise ValueError("This checkpoint was not saved with a LightningLoader. Resume it with the bare loader.")
         rank, world_size = (dist.get_rank(), dist.get_world_size()) if is_distributed() else (0, 1)
         states = state[_STATES]
+        is_cut_short = isinstance(self._trainer.limit_train_batches, int) or self._trainer.limit_train_batches < 1
+        if epoch_is_over(self._trainer) and (is_cut_short or len(states) != world_size):
+            self._has_begun = False  # The next epoch is due, and it needs no saved place.
+            return
         if len(states) != world_size:
             raise ValueError(
                 f"The checkpoint was saved on {len(states)} processes, and this job has {world_size}. In the middle of "
                 "an epoch, Lightning resumes only on the same number. Resume from a checkpoint at an epoch's end."
             )
-        self._lagging_state = states[rank]
-        self.loader.load_state_dict(self._lagging_state)
+        self._noted_state = states[rank]
+        self.loader.load_state_dict(self._noted_state)

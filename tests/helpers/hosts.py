@@ -182,7 +182,9 @@ def fit(module, checkpoint=None, **options):
     quiet = dict.fromkeys(["logger", "enable_progress_bar", "enable_model_summary", "enable_checkpointing"], False)
     several = {"strategy": "ddp", "devices": WORLD_SIZE} if WORLD_SIZE > 1 else {}
     options = {"accelerator": "cpu", "max_epochs": EPOCHS} | quiet | several | options
-    lightning.Trainer(**options).fit(module, ckpt_path=checkpoint)
+    trainer = lightning.Trainer(**options)
+    trainer.fit(module, ckpt_path=checkpoint)
+    return trainer
 
 
 def under_lightning(log, kind, count, checkpoint):

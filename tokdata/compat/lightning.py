@@ -1,5 +1,6 @@
 """Where Lightning stands when it resumes from a checkpoint, which it does not tell a loader."""
 
+from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 from tokdata.compat.stack import frames_in, is_called_by
@@ -7,9 +8,51 @@ from tokdata.compat.stack import frames_in, is_called_by
 _PACKAGES = "lightning.pytorch", "pytorch_lightning"
 
 
-def epochs_trained(trainer: Any) -> int:
+def epoch_is_over(trainer: Any) -> bool:
+    """Whether Lightning has trained on all the batches that it wants from the epoch that it last began."""
+    batches, limit = trainer.fit_loop.epoch_loop.batch_progress, trainer.limit_train_batches
+    return bool(batches.is_last_batch or (isinstance(limit, int) and batches.current.ready >= limit))
+
+
+def epoch_to_train(trainer: Any) -> int:
     """`trainer.current_epoch` is one too low while Lightning is resuming from an epoch's end."""
-    return int(trainer.fit_loop.epoch_progress.current.processed)
+    epochs = trainer.fit_loop.epoch_progress.current
+    return int(epochs.started if epoch_is_over(trainer) else epochs.processed)
+
+
+def correct_restored_progress(trainer: Any) -> None:
+    """Make the progress from a checkpoint say truly whether its epoch was over. Lightning has it wrong in two cases."""
+    loop = trainer.fit_loop
+    if not (loop._combined_loader_states_to_load and loop._loaded_from_state_dict):
+        return
+    epochs, batches = loop.epoch_progress, loop.epoch_loop.batch_progress
+    if epoch_is_over(trainer):
+        batches.is_last_batch = True  # It misses this where `limit_train_batches` ends a loader that has no length.
+    elif batches.current.ready > 0 and epochs.current.processed == epochs.current.started:
+        # It counts an epoch as done when `max_steps` or a callback has stopped it, and would skip the rest.
+        for count in (epochs.current, epochs.total):
+            count.processed = count.completed = count.started - 1
+        loop.restarting = True
+
+
+class ReleasedAfterFit(ABC):
+    """At the end of `fit`, Lightning stops a loader's workers by setting its `_iterator` to None."""
+
+    @abstractmethod
+    def _release(self) -> None: ...
+
+    @property
+    def _iterator(self) -> None:
+        return None
+
+    @_iterator.setter
+    def _iterator(self, _: None) -> None:
+        self._release()
+
+
+def stop_workers(loader: Any) -> None:
+    """Otherwise persistent workers live until the garbage collector runs, which may be in a later run's worker."""
+    loader._iterator = None
 
 
 class Restart(NamedTuple):
