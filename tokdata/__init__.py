@@ -3,11 +3,16 @@
 from tokdata.collator import Collator
 from tokdata.config.rules import Rules
 from tokdata.core.messages import TokdataWarning
+from tokdata.core.ragged import Tokens
 from tokdata.dataset import TokenizingDataset
 from tokdata.encoder import Encoder
 from tokdata.lightning_loader import LightningLoader
 from tokdata.pipeline.alignment import Alignment
 from tokdata.pipeline.batch import Batch
+from tokdata.pipeline.rows import Rows
+from tokdata.pipeline.spec import Output, TaskSpec
+from tokdata.pipeline.task import Task
+from tokdata.pipeline.tools import Tools
 from tokdata.report.report import Report
 from tokdata.sampler import TokenBatchSampler
 from tokdata.stream import TokenizingStream
@@ -21,6 +26,6 @@ from tokdata.tasks.words import WordLabels
 
 __all__ = [
     "Alignment", "AnswerSpans", "Batch", "CausalLM", "Chat", "Collator", "Completion", "Encoder", "LightningLoader",
-    "MaskedLM", "Report", "Rules", "Seq2Seq", "TokdataWarning", "TokenBatchSampler", "TokenizingDataset",
-    "TokenizingStream", "WordLabels",
+    "MaskedLM", "Output", "Report", "Rows", "Rules", "Seq2Seq", "Task", "TaskSpec", "TokdataWarning",
+    "TokenBatchSampler", "TokenizingDataset", "TokenizingStream", "Tokens", "Tools", "WordLabels",
 ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""The door for `DataLoader(collate_fn=...)`."""
+"""The collate function, for `DataLoader(collate_fn=...)` and `Trainer(data_collator=...)`."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -7,21 +7,23 @@ from typing import Any, Unpack
 import torch
 
 from tokdata.compat.loaders import rows_before_trainer
+from tokdata.compat.trainer import check_nothing_asked_for
 from tokdata.config.rules import Rules
-from tokdata.core.planes import IDS, PLANES
+from tokdata.core.planes import PLANES
 from tokdata.encoder import Encoder, TokenizerLike, configured, encoder_of
-from tokdata.pipeline.batch import Batch, Item, gather_extras, without_fillers
+from tokdata.pipeline.batch import Batch, gather_extras, without_fillers
 from tokdata.pipeline.encoded import Encoded
-from tokdata.pipeline.lazy_items import StreamItem, in_bulk
+from tokdata.pipeline.lazy_items import in_bulk, is_item
 from tokdata.pipeline.likeness import check_items, with_classes
 from tokdata.pipeline.pipeline import Pipeline
+from tokdata.pipeline.selecting import holds_ids
 from tokdata.pipeline.task import Task
-from tokdata.source.columns import Columns, holds_ids
+from tokdata.source.columns import Columns
 from tokdata.source.labels import LabelType
-from tokdata.source.selection import Selection
+from tokdata.source.raw_rows import open_source
+from tokdata.source.selection import Selection, Transform
 from tokdata.source.stored import is_encoded
-from tokdata.source.table import Table, open_table
-from tokdata.tasks.masked import MaskedLM
+from tokdata.source.table import Table
 
 
 class Collator:
@@ -47,12 +49,17 @@ class Collator:
         labels: str | Sequence[str] | None = None,
         classes: Iterable[Any] | None = None,
         keep: str | Iterable[str] = (),
+        inputs: str | Iterable[str] = (),
+        transform: Transform | None = None,
         task: Task | None = None,
         **rules: Unpack[Rules],
     ) -> None:
-        selection = Selection.of(text, pair, labels, classes, keep)
-        pipeline, self._selection = configured(tokenizer, rules, task, selection)
-        self._pipeline = with_classes(pipeline, selection.classes)
+        selection = Selection.of(text, pair, labels, classes, keep, inputs, transform)
+        pipeline, selection = configured(tokenizer, rules, task, selection)
+        self._set_up(with_classes(pipeline, selection.classes), selection, is_a_datasets_own=False)
+
+    def _set_up(self, pipeline: Pipeline, selection: Selection, *, is_a_datasets_own: bool) -> None:
+        self._pipeline, self._selection, self._is_a_datasets_own = pipeline, selection, is_a_datasets_own
         self._label_type = LabelType()
 
     @property
@@ -60,66 +67,66 @@ class Collator:
         return encoder_of(self._pipeline)
 
     def __call__(self, rows: Sequence[Any]) -> Batch:
-        pipeline = self._pipeline
-        if encoded := in_bulk(rows, pipeline):
+        pipeline, selection = self._pipeline, self._selection
+        if encoded := in_bulk(rows, pipeline, selection.inputs):
             return encoded.batch()
         if isinstance(rows, str) or is_encoded(rows):
             raise TypeError("A collator takes a list of rows. Put a single row in a list.")
         rows = without_fillers(rows) if isinstance(rows, list) else rows
-        table = open_table(rows)
-        if isinstance(rows, Sequence) and holds_ids(table, self._selection):
-            items = rows_before_trainer(self) or rows
-            check_items(items, pipeline, is_a_datasets_own=isinstance(self, DatasetCollator))
-            return self._pad(rows, table, pipeline)
-        return self._batch(pipeline.select(table, self._selection), pipeline) if len(rows) else self.encoder([])
+        table = open_source(rows)
+        if isinstance(rows, Sequence) and holds_ids(table, selection, pipeline.spec):
+            check_items(rows_before_trainer(self) or rows, pipeline, is_a_datasets_own=self._is_a_datasets_own)
+            # Trainer copies items into plain dicts, but their ids are still tensors.
+            has_tensors = torch.is_tensor(rows[0][pipeline.spec.outputs[0].ids_name])
+            if self._is_a_datasets_own and has_tensors:
+                return self._pad_own_items(rows, table)
+            if selection.transform is None or is_item(rows[0]):
+                return self._pad(pipeline, rows, table, self._selection_of_stored(rows, table))
+        return self._batch(pipeline, pipeline.select_batch(table, selection)) if len(rows) else self.encoder([])
 
-    def _batch(self, columns: Columns, pipeline: Pipeline) -> Batch:
-        row_data = columns.row_data
-        if row_data.labels is not None:
-            row_data = row_data._replace(labels=self._label_type(row_data.labels))
+    def _batch(self, pipeline: Pipeline, columns: Columns) -> Batch:
+        check_nothing_asked_for(columns.left_out)
+        row_data = columns.row_data.with_label_type(self._label_type)
         return Encoded(pipeline, row_data, pipeline.encode(columns, columns.rows)).batch()
 
-    def _pad(self, rows: Sequence[Any], table: Table, pipeline: Pipeline) -> Batch:
-        columns = pipeline.select(table, self._label_selection(rows, table))
-        batch = self._batch(columns, pipeline)
-        rows = [rows[row] for row in columns.rows]
-        others = [{name: value for name, value in row.items() if name not in batch} for row in rows]
-        batch.extras = gather_extras(
-            [getattr(row, "extras", {}) | rest for row, rest in zip(rows, others, strict=True)]
-        )
+    def _pad(self, pipeline: Pipeline, rows: Sequence[Any], table: Table, selection: Selection) -> Batch:
+        """For rows that hold ids. Whatever else they hold goes to the extras."""
+        columns = pipeline.select(table, selection)
+        batch = self._batch(pipeline, columns)
+        extras = []
+        for row in map(rows.__getitem__, columns.rows):
+            others = {name: value for name, value in row.items() if name not in batch}
+            extras.append(getattr(row, "extras", {}) | others)
+        batch.extras = gather_extras(extras)
         return batch
 
-    def _label_selection(self, rows: Sequence[Any], table: Table) -> Selection:
+    def _selection_of_stored(self, rows: Sequence[Any], table: Table) -> Selection:
         """Labels that a dataset or a mapper has finished must not be numbered again."""
-        selection = replace(self._selection, text=None, keep=())
+        selection = replace(self._selection, text=None, keep=(), transform=None)
         if "labels" in table.names:
             names = selection.labels if isinstance(selection.labels, list | tuple) else [selection.labels]
-            if isinstance(rows[0], Item | StreamItem) or not all(map(table.matches, names)):
-                return Selection()
+            if is_item(rows[0]) or not all(map(table.matches, names)):
+                return Selection(inputs=selection.inputs)
         return selection
+
+    def _pad_own_items(self, rows: Sequence[Any], table: Table) -> Batch:
+        """A dataset's items are complete, so a key that they lack was removed on purpose, as `Trainer` does."""
+        pipeline = self._pipeline
+        if pipeline.spec.mask_probability and "labels" in table.names:
+            pipeline = pipeline.plain  # Items with fixed masks are masked already.
+        inputs = [name for name in self._selection.inputs if name in table.names]
+        batch = self._pad(pipeline, rows, table, Selection(inputs=inputs))
+        for name in list(batch):
+            if name.endswith(PLANES) and name not in table.names:
+                del batch[name]
+        return batch
 
     def __repr__(self) -> str:
         return f"<Collator of {self.encoder!r}>"
 
 
-class DatasetCollator(Collator):
-    """A dataset's own collator. Its items are complete, so a key that they lack was removed on purpose."""
-
-    def __init__(self, pipeline: Pipeline, selection: Selection) -> None:
-        super().__init__(encoder_of(pipeline))
-        self._pipeline, self._selection = pipeline, selection
-
-    def _pad(self, rows: Sequence[Any], table: Table, pipeline: Pipeline) -> Batch:
-        if isinstance(pipeline.task, MaskedLM) and "labels" in table.names and _are_items(table):
-            pipeline = pipeline.plain  # Items with fixed masks are masked already.
-        batch = super()._pad(rows, table, pipeline)
-        for name in batch.keys() & set(PLANES) - set(table.names) if _are_items(table) else ():
-            del batch[name]
-        return batch
-
-    def _label_selection(self, rows: Sequence[Any], table: Table) -> Selection:
-        return Selection() if _are_items(table) else super()._label_selection(rows, table)
-
-
-def _are_items(table: Table) -> bool:
-    return torch.is_tensor(table.values(IDS)[0])
+def collator_of(pipeline: Pipeline, selection: Selection) -> Collator:
+    """The collator of a dataset or a stream."""
+    collator = object.__new__(Collator)
+    collator._set_up(pipeline, selection, is_a_datasets_own=True)
+    return collator

@@ -1,4 +1,4 @@
-"""The door for training loops."""
+"""The dataset whose items have numbers, for `DataLoader` and `Trainer`."""
 
 import copy
 from collections.abc import Iterable
@@ -8,12 +8,14 @@ from typing import Any, SupportsIndex, Unpack
 
 import numpy as np
 
-from tokdata.collator import DatasetCollator
+from tokdata.collator import collator_of
+from tokdata.compat.trainer import check_nothing_asked_for
 from tokdata.config.rules import Rules
-from tokdata.core.ragged import Array, lengths_of
+from tokdata.core.messages import number
+from tokdata.core.ragged import Array
 from tokdata.encoder import Encoder, TokenizerLike, configured, encoder_of
 from tokdata.loading.indexed import Indexed
-from tokdata.loading.lengths import measure
+from tokdata.loading.lengths import measure, padded_widths, real_lengths
 from tokdata.loading.packing.packer import Overflow, Packer
 from tokdata.loading.readers import reader_of
 from tokdata.packed_dataset import PackedDataset
@@ -21,7 +23,8 @@ from tokdata.pipeline.alignment import Alignment, align
 from tokdata.pipeline.encoded import Encoded
 from tokdata.pipeline.likeness import with_classes
 from tokdata.pipeline.pipeline import Pipeline
-from tokdata.pipeline.task import Task, with_task
+from tokdata.pipeline.task import Task
+from tokdata.pipeline.transforming import select_transformed
 from tokdata.planning.ranks import is_distributed, tokens_decide_the_items
 from tokdata.planning.state import identity_of
 from tokdata.report.figures import data_figures
@@ -30,8 +33,8 @@ from tokdata.report.view.rules import rules_html
 from tokdata.source.files.find import find_files, names_files
 from tokdata.source.files.whole import FileTable
 from tokdata.source.fingerprint import data_fingerprint
-from tokdata.source.selection import Selection
-from tokdata.source.table import open_table
+from tokdata.source.raw_rows import open_source
+from tokdata.source.selection import Selection, Transform
 from tokdata.tasks.masked import MaskedLM
 
 
@@ -44,11 +47,14 @@ class TokenizingDataset(Indexed):
             hold `input_ids` are only padded.
         tokenizer: A config's path, a model folder, a bundled name, a Hub id, a `tokenizers` or
             `transformers` tokenizer, or an `Encoder`.
-        text: The column to tokenize. By default the one named "text", or the only one that holds text.
-        pair: The column with each row's second text.
+        text: The column to tokenize, or a template such as "query: {title}". By default it is the column named
+            "text", or the only one that holds text.
+        pair: The column or the template of each row's second text.
         labels: The column of labels, a list of columns for a matrix, or the labels themselves.
         classes: The class names, in the order of their ids.
         keep: Columns to carry through to `batch.extras`.
+        inputs: Columns of numbers that become tensors of the batch itself, and so reach the model.
+        transform: A function from a row, as a dict, to the columns to add or replace. It runs at each read.
         task: What makes the labels in place of `labels`, such as `CausalLM()`.
         rules: Overrides of the config; see `Rules`.
 
@@ -69,19 +75,25 @@ class TokenizingDataset(Indexed):
         labels: Any = None,
         classes: Iterable[Any] | None = None,
         keep: str | Iterable[str] = (),
+        inputs: str | Iterable[str] = (),
+        transform: Transform | None = None,
         task: Task | None = None,
         **rules: Unpack[Rules],
     ) -> None:
-        pipeline, selection = configured(tokenizer, rules, task, Selection.of(text, pair, labels, classes, keep))
+        selection = Selection.of(text, pair, labels, classes, keep, inputs, transform)
+        pipeline, selection = configured(tokenizer, rules, task, selection)
         limit = pipeline.settings.max_row_bytes
-        table = FileTable(find_files(source, limit)) if names_files(source) else open_table(source)
+        table = FileTable(find_files(source, limit)) if names_files(source) else open_source(source)
         self._columns = columns = pipeline.select(table, selection)
         self._pipeline = pipeline = with_classes(pipeline, columns.classes)
         self._reader = reader_of(pipeline, columns)
         if is_distributed():
             self.check_same_on_every_rank()
         self._aligned: list[Alignment] = []
-        self.collate = DatasetCollator(pipeline, columns.selection)
+        self._left_out = columns.left_out
+        self._held_widths: Array | None = None
+        self.collate = collator_of(pipeline, columns.selection)
+        """The collate function to give to `DataLoader` or `Trainer`."""
 
     @property
     def encoder(self) -> Encoder:
@@ -100,21 +112,41 @@ class TokenizingDataset(Indexed):
         return rows
 
     def __len__(self) -> int:
+        check_nothing_asked_for(self._left_out)  # `Trainer` asks for the length before it starts any worker.
         return len(self._reader.rows)
 
     def _encoded(self, items: Array) -> Encoded:
-        return Encoded(self._pipeline, self._columns.row_data, self._reader.read(items))
+        encoded = Encoded(self._pipeline, *self._reader.read(items))
+        if self._held_widths is not None:
+            self._check_widths(encoded, self._held_widths.take(items))
+        return encoded
 
     @cached_property
     def lengths(self) -> Array:
         """Each item's number of tokens, less any padding. The first use tokenizes every row."""
-        return measure(self._pipeline, self._columns, self._reader)
+        return measure(self._pipeline, self._columns, self._reader, real_lengths)
 
-    @property
+    @cached_property
     def widths(self) -> Array:
-        ready, padding = self._columns.stored, self._pipeline.settings.padding
-        lengths = lengths_of(ready["input_ids"].bounds)[self.rows].astype(np.int32) if ready else self.lengths
-        return padding.widths(lengths)
+        pipeline = self._pipeline
+        if self._columns.sample.stored or len(pipeline.outputs.input_layouts) > 1:
+            return measure(pipeline, self._columns, self._reader, padded_widths)
+        return pipeline.settings.padding.widths(self.lengths)
+
+    def hold_to_widths(self) -> None:
+        if self._columns.raw:
+            self._held_widths = self.widths
+
+    def _check_widths(self, encoded: Encoded, planned: Array) -> None:
+        widths = padded_widths(self._pipeline, encoded.sequences)
+        if (widths > planned).any():
+            place = (widths > planned).argmax()
+            row = encoded.row_data.numbers_of(encoded.sequences.rows)[place]
+            raise ValueError(
+                f"Row {number(row)} was {planned[place]} tokens wide when batches were planned for max_tokens, and "
+                f"after its transform it is now {widths[place]}. With a transform that changes lengths, batch by "
+                "batch_size, with by_length=True if you like."
+            )
 
     @cached_property
     def identity(self) -> dict[str, str]:
@@ -150,10 +182,11 @@ class TokenizingDataset(Indexed):
         >>> {name: values.tolist() for name, values in packed[0].items()}
         {'input_ids': [5, 1, 6, 1], 'position_ids': [0, 1, 0, 1], 'labels': [-100, 1, -100, 1]}
         """
-        pipeline, ready = self._pipeline, self._columns.stored
-        packer = Packer(pipeline, length, overflow, return_flash_attn_kwargs, allow_cross_document_attention)
-        packer.check_columns(self._columns, pipeline)
-        return PackedDataset(self, self.lengths, packer, are_plain=packer.is_plain and "labels" not in (ready or ()))
+        packer = Packer(self._pipeline, length, overflow, return_flash_attn_kwargs, allow_cross_document_attention)
+        packer.check_columns(self._columns)
+        has_stored_labels = "labels" in (self._columns.sample.stored or ())
+        may_have_prompts = has_stored_labels or not packer.scores_every_token
+        return PackedDataset(self, self.lengths, packer, may_have_prompts=may_have_prompts)
 
     def report(self, batch_size: int = 64) -> Report:
         """What the config does to this data: lengths, cuts, lost text, padding in batches of `batch_size`, and advice.
@@ -163,11 +196,14 @@ class TokenizingDataset(Indexed):
         """
         if batch_size < 1:
             raise ValueError(f"batch_size must be at least 1; got {batch_size}.")
-        truncation = self._pipeline.settings.truncation
-        windows = self.lengths if truncation and truncation.windows else None
-        rows = self.rows if windows is None else np.unique(self.rows)
-        self._columns.check_unchanged(rows)
-        return Report(data_figures(self._pipeline, self._columns, rows, windows, batch_size))
+        pipeline, columns = self._pipeline, self._columns
+        window_lengths = self.lengths if pipeline.makes_windows else None
+        rows = np.unique(self.rows) if pipeline.makes_windows else self.rows
+        columns.check_unchanged(rows)
+        if columns.raw and len(rows):  # The report is of one draw of the transform.
+            columns = select_transformed(pipeline.bound, columns, rows)
+            rows = columns.rows
+        return Report(data_figures(pipeline, columns, rows, window_lengths, batch_size))
 
     def alignment(self, index: SupportsIndex) -> Alignment:
         """An item's source row, and for each of its tokens the word, the text and the characters that it came from.
@@ -210,17 +246,19 @@ class TokenizingDataset(Indexed):
         task = self._pipeline.task
         if not isinstance(task, MaskedLM):
             raise ValueError("Only a dataset with task=MaskedLM() has masks to fix.")
-        return self._copy_with(with_task(self._pipeline.plain, replace(task, fixed=True)))
+        return self._copy_with(self._pipeline.with_task(replace(task, fixed=True)))
 
     def _copy_with(self, pipeline: Pipeline) -> "TokenizingDataset":
         own = copy.copy(self)
-        own._pipeline, own.collate = pipeline, DatasetCollator(pipeline, self._columns.selection)
+        own._pipeline, own.collate = pipeline, collator_of(pipeline, self._columns.selection)
         vars(own).pop("identity", None)
         return own
 
     def _subset(self, items: Array) -> "TokenizingDataset":
         subset = self._copy_with(copy.copy(self._pipeline))  # The copy has masks of its own.
         subset._reader = self._reader.subset(items)
+        subset._held_widths = None
+        vars(subset).pop("widths", None)
         if "lengths" in vars(self):
             subset.lengths = self.lengths[items]
             subset.lengths.flags.writeable = False

@@ -1,4 +1,4 @@
-"""The door for text in hand."""
+"""A tokenizer with its rules, for text in hand."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,16 +8,19 @@ from typing import Any, Unpack, overload
 import numpy as np
 import torch
 
+from tokdata.compat.spawning import is_pickled_for_a_worker
 from tokdata.config.locate import Config
 from tokdata.config.rules import Rules
-from tokdata.core.messages import excerpt, is_for_a_worker
-from tokdata.core.planes import IGNORED, SOURCE_ROW
+from tokdata.core.messages import excerpt
+from tokdata.core.planes import IGNORED
 from tokdata.core.ragged import Array
 from tokdata.pipeline.batch import Batch
+from tokdata.pipeline.encoded import Encoded
 from tokdata.pipeline.pipeline import Pipeline
-from tokdata.pipeline.task import Task, with_task
+from tokdata.pipeline.selecting import checked_selection
+from tokdata.pipeline.task import Task
 from tokdata.report.view.rules import rules_html
-from tokdata.source.selection import Selection
+from tokdata.source.selection import Selection, Transform
 from tokdata.source.table import Table, as_column, python_values, table_of_rows, table_of_texts
 from tokdata.storing.mapper import Mapper
 from tokdata.tasks.prompts import Prompts
@@ -60,7 +63,7 @@ class Encoder:
         are_chats = any(isinstance(row, list | tuple | np.ndarray | Mapping) for row in rows)
         known = self._pipeline.prompting
         if are_chats not in known:
-            known[are_chats] = Prompts(are_chats).pipeline(self._pipeline)
+            known[are_chats] = self._pipeline.with_task(Prompts(are_chats))
         return _batch(known[are_chats], table_of_rows(rows))
 
     def mapper(
@@ -71,6 +74,8 @@ class Encoder:
         labels: str | Sequence[str] | None = None,
         classes: Iterable[Any] | None = None,
         keep: str | Iterable[str] = (),
+        inputs: str | Iterable[str] = (),
+        transform: Transform | None = None,
         task: Task | None = None,
         features: Mapping[str, Any] | None = None,
         remove_columns: str | Iterable[str] | None = None,
@@ -85,7 +90,8 @@ class Encoder:
         >>> Encoder("wordlevel").mapper("text")({"text": ["a b", "ab"]})["input_ids"]
         [[5, 6], [7]]
         """
-        pipeline, selection = configured(self, rules, task, Selection.of(text, pair, labels, classes, keep))
+        selection = Selection.of(text, pair, labels, classes, keep, inputs, transform)
+        pipeline, selection = configured(self, rules, task, selection)
         return Mapper(pipeline, selection, features, remove_columns)
 
     @overload
@@ -132,7 +138,7 @@ class Encoder:
     def __reduce__(self) -> tuple[Any, ...]:
         """`datasets` keys its cache by this pickle, so it leaves out all that the pipeline gathers as it works."""
         pipeline = self._pipeline
-        if is_for_a_worker():  # A worker shares the pipeline's record of the warnings that it has given.
+        if is_pickled_for_a_worker():  # A worker shares the pipeline's record of the warnings given.
             return encoder_of, (pipeline,)
         return _rebuild, (pipeline.config, pipeline.engine, pipeline.rules)
 
@@ -151,16 +157,14 @@ def _rebuild(config: Config, engine: Engine, rules: Rules) -> Encoder:
 
 def _batch(pipeline: Pipeline, table: Table) -> Batch:
     columns = pipeline.select(table, _NO_OPTIONS)
-    sequences = pipeline.encode(columns, columns.rows)
-    return Batch(
-        pipeline.pad(sequences, sequences.rows), {SOURCE_ROW: torch.from_numpy(sequences.rows)}, pipeline.origin
-    )
+    return Encoded(pipeline, columns.row_data, pipeline.encode(columns, columns.rows)).batch()
 
 
 def _plain(values: Any) -> Any:
-    return (
-        values.tolist() if hasattr(values, "tolist") else list(values) if isinstance(values, tuple | range) else values
-    )
+    """An array, a tensor, a tuple or a range as a list, and anything else as it is."""
+    if hasattr(values, "tolist"):
+        return values.tolist()
+    return list(values) if isinstance(values, tuple | range) else values
 
 
 def pipeline_of(tokenizer: TokenizerLike, rules: Mapping[str, Any]) -> Pipeline:
@@ -172,9 +176,9 @@ def pipeline_of(tokenizer: TokenizerLike, rules: Mapping[str, Any]) -> Pipeline:
 def configured(
     tokenizer: TokenizerLike, rules: Mapping[str, Any], task: Task | None, selection: Selection
 ) -> tuple[Pipeline, Selection]:
-    """A door's options, checked against each other."""
-    pipeline = with_task(pipeline_of(tokenizer, rules), task)
-    return pipeline, pipeline.check_selection(selection)
+    """The options that every entry point takes, checked against each other."""
+    pipeline = pipeline_of(tokenizer, rules).with_task(task)
+    return pipeline, checked_selection(selection, pipeline.spec, pipeline.task_name)
 
 
 def encoder_of(pipeline: Pipeline) -> Encoder:

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tokdata.collator import DatasetCollator
+from tokdata.collator import collator_of
 from tokdata.core.digest import digest
 from tokdata.core.ragged import Array
 from tokdata.encoder import Encoder, encoder_of
@@ -20,17 +20,16 @@ _CHECKED_AT_ONCE = 256
 class PackedDataset(Indexed):
     """Made by `TokenizingDataset.pack`. Each item is one pack, and which documents share a pack never changes."""
 
-    def __init__(self, documents: Indexed, lengths: Array, packer: Packer, *, are_plain: bool) -> None:
-        """Documents that `are_plain` are known to be scored throughout."""
-        overlong = np.flatnonzero(lengths > packer.length)
-        if packer.overflow == "drop" or (are_plain and packer.overflow != "error"):
-            overlong = overlong[:0]
-        for start in range(0, len(overlong), _CHECKED_AT_ONCE):
-            packer.check_overlong(documents._encoded(overlong[start : start + _CHECKED_AT_ONCE]))
+    def __init__(self, documents: Indexed, lengths: Array, packer: Packer, *, may_have_prompts: bool) -> None:
+        # A long document may be cut or split unseen only if it is known to be scored throughout.
+        if packer.overflow == "error" or (may_have_prompts and packer.overflow != "drop"):
+            overlong = np.flatnonzero(lengths > packer.length)
+            for start in range(0, len(overlong), _CHECKED_AT_ONCE):
+                packer.check_overlong(documents._encoded(overlong[start : start + _CHECKED_AT_ONCE]))
         self._documents, self._packer, self._pipeline = documents, packer, packer.pipeline
         self._document_lengths = lengths.copy()  # The caller's array is public, and could be changed.
         self._plan = plan_packs(lengths, packer.length, packer.overflow)
-        self.collate = DatasetCollator(self._pipeline, Selection())
+        self.collate = collator_of(self._pipeline, Selection())
 
     @property
     def encoder(self) -> Encoder:

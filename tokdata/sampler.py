@@ -66,7 +66,7 @@ class TokenBatchSampler(Sampler[list[int]]):
         self._options = Options(
             batch_size, max_tokens, bool(by_length), bool(shuffle), int(seed), bool(drop_last), world_size
         )
-        if max_tokens is not None and (widths := widths_of(dataset)).max(initial=0) > max_tokens:
+        if max_tokens is not None and (widths := widths_of(dataset, holds_to_them=True)).max(initial=0) > max_tokens:
             raise ValueError(
                 f"Item {widths.argmax()} is {widths.max()} tokens wide, so it cannot fit in max_tokens={max_tokens}. "
                 "Raise max_tokens, or give the dataset a max_length."
@@ -155,7 +155,8 @@ class TokenBatchSampler(Sampler[list[int]]):
     def _check_same_on_every_rank(self, options: Options) -> None:
         if isinstance(self._dataset, Indexed):
             self._dataset.check_same_on_every_rank()
-        self._agreement.check_same_rows(lambda: digest(self._planner.identity, options))
+        planner, whole_epoch = self._planner, Position(0).continued_with(options)
+        self._agreement.check_same_rows(lambda: digest(planner.identity, options, planner.lengths_digest(whole_epoch)))
 
     def _check_lightnings_resume(self, epoch: int) -> None:
         """Lightning starts a loader's workers, and with them a pass, before it says which epoch it is resuming."""

@@ -1,17 +1,18 @@
-"""The door for sources that are read from start to end."""
+"""The dataset for sources that are read from start to end."""
 
 import copy
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from multiprocessing.context import get_spawning_popen
 from typing import Any, Unpack
 
 from torch.utils.data import IterableDataset, get_worker_info
 
-from tokdata.collator import Collator, DatasetCollator
+from tokdata.collator import Collator, collator_of
 from tokdata.compat.accelerate import PreparedPass, check_not_sharded_twice, dealt_step
 from tokdata.compat.lightning import Restart, lightning_restart
 from tokdata.compat.loaders import is_asked_by_torchdata
+from tokdata.compat.spawning import is_pickled_for_a_worker
+from tokdata.compat.trainer import check_nothing_asked_for
 from tokdata.config.rules import Rules
 from tokdata.encoder import Encoder, TokenizerLike, configured, encoder_of
 from tokdata.loading.packing.packer import Overflow, Packer
@@ -19,7 +20,7 @@ from tokdata.loading.streaming.epochs import StreamEpochs
 from tokdata.loading.streaming.parts import FileParts, IterableParts, Parts, TableParts, is_read_in_order
 from tokdata.loading.streaming.ranks import SourceCheck, check_items_repeat, in_whole_steps
 from tokdata.loading.streaming.reading import Reading, Readings, StreamIterator
-from tokdata.loading.streaming.walk import Place, Recipe
+from tokdata.loading.streaming.recipe import Place, Recipe
 from tokdata.pipeline.lazy_items import StreamItem
 from tokdata.pipeline.likeness import with_classes
 from tokdata.pipeline.task import Task
@@ -28,7 +29,7 @@ from tokdata.planning.state import State
 from tokdata.report.view.rules import rules_html
 from tokdata.source.files.find import find_files, names_files
 from tokdata.source.labels import LabelType
-from tokdata.source.selection import Selection
+from tokdata.source.selection import Selection, Transform
 
 
 class TokenizingStream(IterableDataset[StreamItem]):
@@ -60,6 +61,8 @@ class TokenizingStream(IterableDataset[StreamItem]):
         labels: Any = None,
         classes: Iterable[Any] | None = None,
         keep: str | Iterable[str] = (),
+        inputs: str | Iterable[str] = (),
+        transform: Transform | None = None,
         task: Task | None = None,
         shuffle: bool = False,
         seed: int = 0,
@@ -71,22 +74,24 @@ class TokenizingStream(IterableDataset[StreamItem]):
     ) -> None:
         self._given_ranks = rank, world_size
         self._rank, self._world_size = check_ranks(rank, world_size)
-        pipeline, selection = configured(tokenizer, rules, task, Selection.of(text, pair, labels, classes, keep))
+        selection = Selection.of(text, pair, labels, classes, keep, inputs, transform)
+        pipeline, selection = configured(tokenizer, rules, task, selection)
         found = find_files(source, pipeline.settings.max_row_bytes) if names_files(source) else []
         kind = FileParts if found else IterableParts if is_read_in_order(source) else TableParts
         parts: Parts = kind(found or source, pipeline.select, selection)
 
         head, parts.head = parts.head, None
         self._classes, label_type = head.classes if head else selection.classes, LabelType()
-        if head and head.row_data.labels is not None:
-            label_type(head.row_data.labels)
+        if head:
+            head.sample.row_data.with_label_type(label_type)  # The first rows settle the type.
+        self._left_out = head.left_out if head else set()
         pipeline = with_classes(pipeline, self._classes)
         self._can_read_twice = not isinstance(source, Iterator)
         self._restart: Restart | None = None
         """Where Lightning is resuming, as the parent of a spawned worker found it."""
         recipe = Recipe(pipeline, parts, label_type, bool(shuffle), int(seed), int(buffer_bytes), bool(even))
         self._follow(recipe, StreamEpochs())
-        self.collate: Collator = DatasetCollator(pipeline, parts.selection)
+        self.collate: Collator = collator_of(pipeline, parts.selection)
         """The collate function to give to `DataLoader` or `Trainer`."""
 
     def _follow(self, recipe: Recipe, epochs: StreamEpochs) -> None:
@@ -118,7 +123,7 @@ class TokenizingStream(IterableDataset[StreamItem]):
         options = length, overflow, return_flash_attn_kwargs, allow_cross_document_attention
         packer, packed = Packer(self._recipe.pipeline, *options), copy.copy(self)
         packed._follow(replace(self._recipe, packer=packer), self._readings.epochs.own_copy())
-        packed.collate = DatasetCollator(packer.pipeline, Selection())
+        packed.collate = collator_of(packer.pipeline, Selection())
         return packed
 
     def set_epoch(self, epoch: int) -> None:
@@ -129,12 +134,13 @@ class TokenizingStream(IterableDataset[StreamItem]):
             return
         assert prepared is not None
         self._check_ranks()
+        check_nothing_asked_for(self._left_out)
         prepared.check_can_resume()
         prepared.keep_batches_whole()
         epochs.begin_prepared_pass(prepared, shuffles=self._recipe.shuffle)
 
     def __getstate__(self) -> dict[str, Any]:
-        if get_spawning_popen() is None:
+        if not is_pickled_for_a_worker():
             return vars(self)
         # A spawned worker sees neither the process group nor the trainer.
         self._check_ranks()
@@ -155,7 +161,7 @@ class TokenizingStream(IterableDataset[StreamItem]):
         step = dealt_step(self, info.dataset if info else None)
         if step:
             check_items_repeat(self._recipe, needs_one_order=True)
-        reading = Reading(self._place(), is_shared_out=self._world_size > 1 or step is not None)
+        reading = Reading(self._place(), is_dealt_by_accelerate=step is not None)
         reading.restart = self._restart or lightning_restart()
         items = StreamIterator.over(self._readings, reading)
         return in_whole_steps(items, *step) if step else items

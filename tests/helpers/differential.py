@@ -12,7 +12,7 @@ from tests.helpers.text import FRAGMENTS, WORDS, random_text
 from tokdata.config.library import Library
 from tokdata.core.ragged import Texts
 from tokdata.tokenize.engine import Engine
-from tokdata.tokenize.long_rows import Keep
+from tokdata.tokenize.long_rows import TokenLimit
 
 
 class Pair:
@@ -28,7 +28,7 @@ class Pair:
         self.added = added[:30] + added[-30:]
 
     def ours(self, rows, keep=None):
-        tokens = self.engine.tokenize(Texts.of(rows), keep=keep)
+        tokens = self.engine.tokenize(Texts.of(rows), limit=keep)
         ids = tokens.ids[: tokens.bounds.max(initial=0)].tolist()
         return [ids[start:end] for start, end in tokens.bounds.tolist()]
 
@@ -47,7 +47,7 @@ class Pair:
         rows = [random_text(rng, self.added, most=120) + "plenty more words " * 300 for _ in range(count)]
         rows = [row + random_text(rng, self.added, most=120) for row in rows]
         wholes, clipped = self.theirs(rows), 0
-        for keep in (Keep(rng.randint(1, 25), from_end) for from_end in (False, True) for _ in range(3)):
+        for keep in (TokenLimit(rng.randint(1, 25), from_end) for from_end in (False, True) for _ in range(3)):
             for row, ours, whole in zip(rows, self.ours(rows, keep), wholes, strict=True):
                 assert len(ours) > keep.tokens or ours == whole
                 assert ours == (whole[len(whole) - len(ours) :] if keep.from_end else whole[: len(ours)]), ascii(row)

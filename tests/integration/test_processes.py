@@ -24,7 +24,8 @@ if __name__ == "__main__":
     options = {"keep": "id", "labels": range(300), "split_special_tokens": True, "return_token_type_ids": True}
     parts = [TokenizingDataset(source, name, **options) for name in ["bytelevel", "wordlevel", "unlisted.json"]]
     assert parts[0][0]["input_ids"].tolist() == [0, 69, 32, 19, 87, 34, 70, 2]
-    for dataset, collate in [(parts[0], parts[0].collate), (ConcatDataset(parts), parts[2].collate)]:
+    twice = ConcatDataset([parts[2], parts[2]])
+    for dataset, collate in [(parts[0], parts[0].collate), (twice, parts[2].collate)]:
         preview = contents(DataLoader(dataset, batch_size=32, collate_fn=collate))
         loader = DataLoader(
             dataset, batch_size=32, collate_fn=collate, num_workers=2, multiprocessing_context=sys.argv[1]

@@ -169,12 +169,13 @@ def test_trainer_keeps_documents_apart(door, tmp_path):
     assert loss == pytest.approx(model(**documents.collate(documents[:])).loss.item(), abs=1e-4)
 
 
-def test_accelerate_may_not_slice_cumulative_lengths():
+def test_accelerate_does_not_slice_cumulative_lengths():
     from accelerate import Accelerator
 
     packed = TokenizingStream(TEXTS, "bytelevel").pack(40, return_flash_attn_kwargs=True)
-    with pytest.raises(ValueError, match="dispatch_batches=False"):
-        list(Accelerator(cpu=True).prepare(DataLoader(packed, collate_fn=packed.collate)))
+    loader = DataLoader(packed, collate_fn=packed.collate)
+    expected = [batch["cu_seq_lens_q"].tolist() for batch in loader]
+    assert [batch["cu_seq_lens_q"].tolist() for batch in Accelerator(cpu=True).prepare(loader)] == expected
 
 
 def test_other_collate_functions_and_lost_positions_are_refused():

@@ -85,7 +85,12 @@ def test_nothing_is_tokenized_just_to_skip_it(kind, monkeypatch):
     loader = loader_of(kind, 0)
     states = [copy.deepcopy(loader.state_dict()) for _ in loader]
     resumed, counts, tokenize = loader_of(kind, 0), [], Engine.tokenize
-    monkeypatch.setattr(Engine, "tokenize", lambda *call: counts.append(len(call[1].bounds)) or tokenize(*call))
+
+    def counting_rows(engine, texts, **options):
+        counts.append(len(texts.bounds))
+        return tokenize(engine, texts, **options)
+
+    monkeypatch.setattr(Engine, "tokenize", counting_rows)
     resumed.load_state_dict(states[-2])
     assert len(list(resumed)) == 1
     assert 0 < sum(counts) < len(TEXTS) / 2

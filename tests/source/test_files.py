@@ -182,7 +182,7 @@ def test_a_shuffled_dataset_on_disk_is_not_copied(read, tmp_path, encoder):
     shuffled = datasets.load_from_disk(tmp_path / "saved").shuffle(0)
     for dataset in (shuffled.select(range(300)), shuffled.select(range(20))):
         assert read(dataset, labels="y", keep="id") == dataset.to_list()
-    assert not TokenizingDataset(shuffled, encoder)._columns.first.data.flags.owndata
+    assert not TokenizingDataset(shuffled, encoder)._columns.texts["text"].data.flags.owndata
 
 
 def test_polars(read):

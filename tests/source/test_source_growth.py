@@ -200,7 +200,7 @@ def test_shuffled_chats_stay_where_they_are(monkeypatch):
     dataset = TokenizingDataset(shuffled, "wordlevel", **options)
     expected = TokenizingDataset(list(shuffled), "wordlevel", **options)
     assert list(map(lists, batches(dataset))) == list(map(lists, batches(expected)))
-    held = dataset._columns.target.messages._chunks[0]
+    held = dataset._columns.task_data.messages._chunks[0]
     assert held.buffers()[-1].address == shuffled.data.column("messages").chunk(0).buffers()[-1].address
 
 

@@ -87,7 +87,7 @@ def test_kept_ids_give_the_same_labels(name):
     dataset = TokenizingDataset(ROWS * 2000, HUB["gpt2"], max_length=5, **TASKS[name][0])
     fresh = lists(dataset.collate(dataset[:500]))
     assert lists(dataset.collate(dataset[:500])) == fresh
-    assert dataset._reader._kept
+    assert dataset._reader._cached
 
 
 def small_model(name):

@@ -108,7 +108,7 @@ def test_an_interrupted_call_leaves_no_wrong_entries(monkeypatch):
 @pytest.mark.parametrize("text", ["The quick brown fox jumps. ", "a ", "中文没有空格所以分词更难。"])
 @pytest.mark.parametrize("from_end", [False, True])
 def test_a_huge_row_is_read_no_further_than_a_short_one(text, from_end):
-    tokens = Pair(config_text("bert")).engine.tokenize(Texts.of([text * 300_000]), keep=TokenLimit(510, from_end))
+    tokens = Pair(config_text("bert")).engine.tokenize(Texts.of([text * 300_000]), limit=TokenLimit(510, from_end))
     assert 510 < len(tokens.ids) < 4000
 
 
@@ -157,7 +157,7 @@ def test_ids_that_outgrow_the_cap_are_not_cached(monkeypatch):
     monkeypatch.setattr(readers, "MAX_BYTES", 200_000)
     dataset = TokenizingDataset(["a"] * 100 + ["a b " * 200] * 1000, "wordlevel")
     assert [sum(map(sum, batch["attention_mask"])) for batch in passes(dataset, 1)[0]] == [50] * 2 + [20_000] * 20
-    assert dataset._reader._kept is None
+    assert dataset._reader._cached is None
 
 
 @expects_loss
@@ -233,5 +233,5 @@ def test_offsets_of_long_rows_that_are_not_read_to_their_end(shape):
     batch, expected = encoder(rows), reference.encode_batch(rows)
     assert real(batch) == [row.ids for row in expected]
     assert real(batch, "offset_mapping") == [list(map(list, row.offsets)) for row in expected]
-    read = encoder._pipeline.engine.tokenize(Texts.of(rows), (), TokenLimit(48, False))
+    read = encoder._pipeline.engine.tokenize(Texts.of(rows), limit=TokenLimit(48, False))
     assert len(read.ids) < 60 * 1000 or shape == "llama2"  # Whose merges join every two letters of this text.

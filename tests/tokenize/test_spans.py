@@ -71,7 +71,7 @@ def test_string_tags_class_labels_and_all_tokens():
         (["a", None], [1, 2], {}, "Row 1 has None among"),
         (["a", "b"], [1, None], {}, "Row 1 has a missing label"),
         (["a"], [7], {"classes": ["x", "y"]}, "row 1 .* is 7"),
-        (["a"], [0.5], {}, "Tags are integers"),
+        (["a"], [0.5], {}, "Convert them to integers"),
         (["a"], [1], {"task": WordLabels("tags", all_tokens=True)}, "Pass classes="),
         (["a"], [1], {"task": WordLabels("tags", all_tokens=True), "classes": ["O", "B-X"]}, "'I-X' is not"),
     ],

@@ -1,6 +1,10 @@
-"""What torch's and torchdata's loaders do not tell a dataset or a sampler. It serves only to raise errors."""
+"""What torch's and torchdata's loaders do not tell a dataset or a sampler."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+
+from torch.utils.data._utils import worker
 
 from tokdata.compat.stack import frames_in, is_called_by
 
@@ -45,3 +49,13 @@ def check_collator_of_packs() -> None:
             raise ValueError(
                 "This collator would let packed documents see each other. Pass data_collator=packed.collate."
             )
+
+
+@contextmanager
+def as_if_outside_a_worker() -> Iterator[None]:
+    """An iterable that shards itself among workers then gives its one reader everything."""
+    info, worker._worker_info = worker._worker_info, None
+    try:
+        yield
+    finally:
+        worker._worker_info = info

@@ -87,9 +87,6 @@ class Notice(IntEnum):
     TOO_LONG = 2
 
 
-is_for_a_worker = is_pickled_for_a_worker
-
-
 class Notices:
     """Remembers which warnings an encoder has given, in memory that its workers share."""
 

@@ -1,4 +1,7 @@
-"""The currency between stages: many rows in one flat array."""
+"""How rows travel between stages: all their values in one flat array, and each row's (start, end) in it.
+
+Those pairs are called bounds. They form an array of shape (rows, 2).
+"""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -7,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokdata.core.planes import IMPLIED_VALUES, OFFSETS
+from tokdata.core.planes import IDS, IMPLIED_VALUES, OFFSETS
 
 Array = NDArray[Any]
 
@@ -68,6 +71,10 @@ class Texts(NamedTuple):
     def take(self, rows: Array) -> "Texts":
         return Texts(self.data, self.bounds.take(rows, axis=0))
 
+    def sizes(self, rows: Array) -> Array:
+        """The bytes in each of some rows."""
+        return lengths_of(self.bounds.take(rows, axis=0))
+
     def strings(self) -> list[str]:
         data = self.data.data
         return [str(data[start:end], "utf-8") for start, end in self.bounds.tolist()]
@@ -77,24 +84,43 @@ class Texts(NamedTuple):
 
 
 class Tokens(NamedTuple):
-    """Rows of int32 ids. Choosing, cutting or windowing rows changes only their `bounds`."""
+    """The ids of many rows. Choosing, cutting or windowing rows changes only their `bounds`.
+
+    >>> Tokens.of([[5, 6], [7]]).to_lists()
+    [[5, 6], [7]]
+    """
 
     ids: Array
     bounds: Array
     vanished: Array | None = None
     """For each row, whether the model dropped characters. None where no row is affected."""
     offsets: Array | None = None
-    """For each id, its (start, end) in code points: in general, then as the first of a window."""
+    """Shape (ids, 4), in code points. Columns 0-1 are the token's (start, end). Columns 2-3 are used in their place
+    when the token opens a window, where `tokenizers` trims a leading space differently."""
     labels: Array | None = None
-    """For each id, its label, which so follows it through every cut."""
+    """A label for each id. It lies at the same position as its id, and so follows it through every cut."""
 
     @classmethod
-    def of(cls, rows: Sequence[Sequence[int]]) -> "Tokens":
+    def of(cls, rows: Sequence[Sequence[int]], labels: Sequence[Sequence[int]] | None = None) -> "Tokens":
+        """From a list of ids for each row, and perhaps an equally long list of labels."""
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-        return cls(np.fromiter(chain.from_iterable(rows), np.int32, lengths.sum()), bounds_of(lengths))
+        tokens = cls(np.fromiter(chain.from_iterable(rows), np.int32, lengths.sum()), bounds_of(lengths))
+        if labels is None:
+            return tokens
+        if list(map(len, labels)) != lengths.tolist():
+            raise ValueError("Tokens.of needs one label for each id. Give -100 to the ids that are not scored.")
+        return tokens._replace(labels=cls.of(labels).ids)
+
+    def to_lists(self) -> list[list[int]]:
+        return [self.ids[start:end].tolist() for start, end in self.bounds.tolist()]
+
+    def scored(self) -> "Tokens":
+        """The same tokens, each with its own id as its label."""
+        return self._replace(labels=self.ids)
 
     @classmethod
     def one_each(cls, values: Array) -> "Tokens":
+        """Rows of one value each."""
         return cls(values, np.arange(len(values))[:, None] + [0, 1])
 
     def take(self, rows: Array) -> "Tokens":
@@ -102,9 +128,11 @@ class Tokens(NamedTuple):
         return Tokens(ids, bounds.take(rows, 0), None if vanished is None else vanished.take(rows), offsets, labels)
 
     def within(self, bounds: Array) -> "Tokens":
+        """Other stretches of the same ids."""
         return Tokens(self.ids, bounds, None, self.offsets, self.labels)
 
     def narrowed(self) -> "Tokens":
+        """With the ids in a smaller integer type, if one holds them."""
         if self.ids.min(initial=0) < 0 or (largest := self.ids.max(initial=0)) >= 2**16:
             return self
         return self._replace(ids=self.ids.astype(np.int8 if largest < 2**7 else np.uint16))
@@ -115,22 +143,27 @@ class Tokens(NamedTuple):
 
 
 class Segments(NamedTuple):
-    """What each row of a batch keeps of its text or pair, and the source row that it came from."""
+    """Rows before their template: the tokens of each one's text, and of its second text if they are pairs."""
 
     first: Tokens
     second: Tokens | None
     rows: Array
+    """The source row that each came from. The windows of one row have the same number."""
 
     def take(self, items: Array) -> "Segments":
         first, second, rows = self
-        return Segments(first.take(items), second and second.take(items), rows.take(items))
+        return Segments(first.take(items), None if second is None else second.take(items), rows.take(items))
 
 
 class Templated(NamedTuple):
     """Rows that have their template, and lack only padding."""
 
     planes: dict[str, Tokens]
-    """By the tensor's name. The attention mask and the positions are implied unless they are here."""
+    """By the tensor's name. The attention mask and the positions are implied unless they are here.
+
+    Where a task has several outputs, the first one's planes go by the plain names, such as "input_ids", and those of
+    the others by the names that they have in a batch.
+    """
     rows: Array
 
     @classmethod
@@ -148,13 +181,13 @@ class Templated(NamedTuple):
         return cls(planes, np.arange(sum(len(part.rows) for part in parts)))
 
     def _with_implied(self, names: Sequence[str]) -> "Templated":
-        ids, bounds, *_ = self.planes["input_ids"]
+        ids, bounds, *_ = self.planes[IDS]
         implied = {name: Tokens(np.full(len(ids), IMPLIED_VALUES[name], np.int8), bounds) for name in names}
         return Templated(implied | self.planes, self.rows)
 
     def narrowed(self) -> "Templated":
         """In as little memory as will hold them."""
-        planes = {name: plane if name == OFFSETS else plane.narrowed() for name, plane in self.planes.items()}
+        planes = {name: plane if name.endswith(OFFSETS) else plane.narrowed() for name, plane in self.planes.items()}
         return Templated(planes, self.rows)
 
     @property
@@ -163,6 +196,10 @@ class Templated(NamedTuple):
 
     def take(self, items: Array) -> "Templated":
         return Templated({name: plane.take(items) for name, plane in self.planes.items()}, self.rows.take(items))
+
+
+Sequences = Segments | Templated
+"""Truncated rows in either form. `Segments` get their template and their padding in one step, which is faster."""
 
 
 def _back_to_back(parts: Sequence[Tokens]) -> Tokens:

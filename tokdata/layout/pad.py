@@ -67,40 +67,42 @@ class Padder:
 
     def __init__(self, settings: Settings, template: Template) -> None:
         slots, ids = template.slots, [slot.id for slot in template.slots]
-        wanted = {
-            "input_ids": [max(slot.id, VALUES) for slot in slots],
-            "token_type_ids": settings.type_ids[SECOND in template.texts] and [slot.type_id for slot in slots],
-            "attention_mask": [1] * len(slots),
-            "special_tokens_mask": settings.special_tokens_mask and [int(slot.id >= 0) for slot in slots],
-            "position_ids": settings.position_ids and [POSITIONS] * len(slots),
-        }
-        contents = {name: values for name, values in wanted.items() if values}
+        contents = {"input_ids": [max(slot.id, VALUES) for slot in slots]}
+        for_singles, for_pairs = settings.type_ids
+        if for_pairs if SECOND in template.texts else for_singles:
+            contents["token_type_ids"] = [slot.type_id for slot in slots]
+        contents["attention_mask"] = [1] * len(slots)
+        if settings.special_tokens_mask:
+            contents["special_tokens_mask"] = [int(slot.id >= 0) for slot in slots]
+        if settings.position_ids:
+            contents["position_ids"] = [POSITIONS] * len(slots)
         self._all = _Planes(settings, ids, contents)
         self._stored = _Planes(settings, ids, {name: contents[name] for name in contents if name not in _IMPLIED})
         self._labels = _Planes(settings, ids, {"labels": [VALUES if id < 0 else IGNORED for id in ids]})
-        self._offsets = settings.offsets and _Planes(settings, ids, {OFFSETS: [VALUES * (id < 0) for id in ids]})
+        offsets = {OFFSETS: [VALUES if id < 0 else 0 for id in ids]}
+        self._offsets = _Planes(settings, ids, offsets) if settings.offsets else None
 
     def __call__(self, sequences: Segments) -> tuple[dict[str, torch.Tensor], int]:
         """The tensors, and the longest row's length."""
         first, second, _ = sequences
         tensors, longest = self._all.padded(first, second)
         if self._offsets:
-            tensors |= self._offsets.padded(_places(first), second and _places(second))[0]
+            tensors |= self._offsets.padded(_offsets(first), _offsets(second) if second else None)[0]
         if first.labels is not None:
-            tensors |= self._labels.padded(_labels(first), second and _labels(second))[0]
+            tensors |= self._labels.padded(_labels(first), _labels(second) if second else None)[0]
         return tensors, longest
 
     def lengths(self, sequences: Segments) -> Array:
         """As the rows will be written, which holds also for a template that repeats a text."""
         return self._all.lengths(sequences.first, sequences.second)
 
-    def ready(self, sequences: Segments) -> Templated:
+    def templated(self, sequences: Segments) -> Templated:
         first, second, rows = sequences
         planes = self._stored.flat(first, second)
         if self._offsets:
-            planes |= self._offsets.flat(_places(first), second and _places(second))
+            planes |= self._offsets.flat(_offsets(first), _offsets(second) if second else None)
         if first.labels is not None:
-            planes |= self._labels.flat(_labels(first), second and _labels(second))
+            planes |= self._labels.flat(_labels(first), _labels(second) if second else None)
         return Templated(planes, rows)
 
 
@@ -109,8 +111,8 @@ def _labels(tokens: Tokens) -> Tokens:
     return Tokens(tokens.labels, tokens.bounds)
 
 
-def _places(tokens: Tokens) -> Tokens:
-    """The kept tokens' offsets, in place of their ids."""
+def _offsets(tokens: Tokens) -> Tokens:
+    """The tokens' offsets, in place of their ids."""
     assert tokens.offsets is not None
     both = offsets_as_int64(tokens.offsets).reshape(-1, 2)
     places = joined([FIRST], Tokens(both[:, 0], tokens.bounds), dtype=np.int64)
@@ -120,6 +122,7 @@ def _places(tokens: Tokens) -> Tokens:
 
 @kernel
 def _put_firsts(values: Array, bounds: Array, out: Array, out_bounds: Array) -> None:
+    """Overwrite the first entry of each row in `out` with that row's first entry in `values`."""
     for row in range(len(bounds)):
         if bounds[row, 0] < bounds[row, 1]:
             out[out_bounds[row, 0]] = values[bounds[row, 0]]
@@ -128,47 +131,53 @@ def _put_firsts(values: Array, bounds: Array, out: Array, out_bounds: Array) -> 
 class TemplatedPadder:
     """Pads rows that have their template, and adds the planes that they imply."""
 
-    def __init__(self, settings: Settings, label_settings: Settings | None = None) -> None:
-        """`label_settings` are for labels that are a sequence of their own."""
+    def __init__(self, settings: Settings) -> None:
         self._settings, self._order = settings, [*pad_values(settings), *MARKS]
-        own = dict.fromkeys(self._order, settings) | {"labels": label_settings or settings}
-        self._copiers = {name: _Planes(own[name], [FIRST], {name: [VALUES]}) for name in own}
-        self._fixed_widths = {name: own[name].padding.width(0) for name in own}
+        self._copiers = {name: _Planes(settings, [FIRST], {name: [VALUES]}) for name in self._order}
+        self._fixed_width = settings.padding.width(0)
         implied = {"attention_mask": [1]} | ({"position_ids": [POSITIONS]} if settings.position_ids else {})
         self._implied = _Planes(settings, [FIRST], implied)
 
-    def __call__(self, ready: Templated) -> tuple[dict[str, torch.Tensor], int]:
-        tensors, longest = self._implied.padded(ready.planes["input_ids"])
-        for name, plane in ready.planes.items():
+    def __call__(self, templated: Templated) -> tuple[dict[str, torch.Tensor], int]:
+        tensors, longest = self._implied.padded(templated.planes["input_ids"])
+        for name, plane in templated.planes.items():
             if name in MARKS:
-                tensors[name] = torch.from_numpy(self._moved(ready, name, tensors["attention_mask"].shape[1]))
+                tensors[name] = torch.from_numpy(self._moved(templated, name, tensors["attention_mask"].shape[1]))
             else:
                 tensors |= self._copiers[name].padded(plane)[0]
-        if "position_ids" in tensors and ready.planes.keys() & _IMPLIED == {"attention_mask"}:  # Padded before.
+        # Rows that were stored with their pads have a mask, and their positions must skip those pads.
+        if "position_ids" in tensors and templated.planes.keys() & _IMPLIED == {"attention_mask"}:
             mask, pad = tensors["attention_mask"], pad_values(self._settings)["position_ids"]
             tensors["position_ids"] = torch.where(mask > 0, mask.cumsum(1) - 1 + self._settings.first_position, pad)
         return {name: tensors[name] for name in self._order if name in tensors}, longest
 
-    def _moved(self, ready: Templated, name: str, width: int) -> Array:
-        """Positions in their rows, once those are padded."""
-        positions, bounds, *_ = ready.planes[name]
-        pads = np.maximum(width - lengths_of(ready.planes["input_ids"].bounds), 0)
-        moved: Array = positions[bounds[:, 0]].astype(np.int64) + pads * self._settings.padding.on_left
+    def _moved(self, templated: Templated, name: str, width: int) -> Array:
+        """A plane of positions in rows, moved along by the pads that go on the left of each row."""
+        positions, bounds, *_ = templated.planes[name]
+        moved: Array = positions[bounds[:, 0]].astype(np.int64)
+        if self._settings.padding.on_left:
+            moved += np.maximum(width - lengths_of(templated.planes["input_ids"].bounds), 0)
         return moved
 
-    def compact(self, ready: Templated) -> Templated:
+    def compact(self, rows: Templated) -> Templated:
         """A copy that holds only these rows, back to back."""
-        return Templated(
-            {name: self._copiers[name].flat(plane)[name] for name, plane in ready.planes.items()}, ready.rows
-        )
+        planes = {name: self._copiers[name].flat(plane)[name] for name, plane in rows.planes.items()}
+        return Templated(planes, rows.rows)
 
-    def flat(self, ready: Templated) -> dict[str, Tokens]:
+    def pad_labels(self, labels: Tokens) -> torch.Tensor:
+        """For labels that are a sequence of their own, and so have no ids or mask beside them."""
+        return self._copiers["labels"].padded(labels)[0]["labels"]
+
+    def flat_labels(self, labels: Tokens) -> Tokens:
+        return self._copiers["labels"].flat(labels, width=self._fixed_width)["labels"]
+
+    def flat(self, templated: Templated) -> dict[str, Tokens]:
         """Every plane of compact rows, padded only if the width is fixed."""
-        planes = self._implied.flat(ready.planes["input_ids"], width=self._fixed_widths["input_ids"])
-        for name, plane in ready.planes.items():
-            width = self._fixed_widths[name]
+        width = self._fixed_width
+        planes = self._implied.flat(templated.planes["input_ids"], width=width)
+        for name, plane in templated.planes.items():
             if name in MARKS:
-                planes[name] = Tokens.one_each(self._moved(ready, name, width))
+                planes[name] = Tokens.one_each(self._moved(templated, name, width))
             else:
                 planes |= self._copiers[name].flat(plane, width=width) if width else {name: plane}
         return {name: planes[name] for name in self._order if name in planes}

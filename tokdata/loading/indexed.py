@@ -34,6 +34,9 @@ class Indexed(Dataset[Item]):
         """Fingerprints of the tokenizer, the data and the rules, which a saved state must match."""
         raise NotImplementedError
 
+    def hold_to_widths(self) -> None:
+        """From now on, refuse an item that is wider than `widths` says. Only a transform can make one so."""
+
     def check_same_on_every_rank(self) -> None:
         """Refuse to be shared out among ranks that would each have other items."""
 
@@ -50,7 +53,7 @@ class Indexed(Dataset[Item]):
         return (encoded.as_fillers() if type(index) is Filler else encoded).item(0)
 
     def __getitems__(self, indices: Sequence[int]) -> Items:
-        # A subclass may change each item.
+        """A loader calls this for each batch. The items are made one by one only if a subclass may change them."""
         if type(self).__getitem__ is not Indexed.__getitem__ or (len(indices) == 1 and type(indices[0]) is Filler):
             return Items(self[index] for index in indices)
         return Items(self._read(np.asarray(indices)))
@@ -67,14 +70,15 @@ class Indexed(Dataset[Item]):
         try:
             return self._encoded(items)
         except IndexError:
-            for outside in items[(items >= len(self)) | (items < -len(self))][:1]:
-                raise IndexError(f"Index {outside} is out of range for a dataset of {len(self)} items.") from None
+            outside = items[(items >= len(self)) | (items < -len(self))]
+            if len(outside):
+                raise IndexError(f"Index {outside[0]} is out of range for a dataset of {len(self)} items.") from None
             raise
 
     def state_dict(self) -> State:
         """For `StatefulDataLoader`, which calls this in each worker."""
-        return new_state("dataset", self.identity, random=self._pipeline.random_state())
+        return new_state("dataset", self.identity, random=self._pipeline.bound.random_state())
 
     def load_state_dict(self, state: State) -> None:
         check_state(state, "dataset", self.identity)
-        self._pipeline.set_random_state(state["random"])
+        self._pipeline.bound.set_random_state(state["random"])

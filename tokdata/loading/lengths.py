@@ -1,13 +1,15 @@
 """Every item's length, from one pass over the dataset."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 
 import numpy as np
 
 from tokdata.core.jit import kernel
-from tokdata.core.ragged import Array, Segments, Templated, lengths_of
-from tokdata.loading.readers import SAMPLE_SHARE, HeldReader, Reader
+from tokdata.core.ragged import Array, Sequences, Templated, lengths_of
+from tokdata.loading.readers import SAMPLE_SHARE, HoldingReader, Reader
+from tokdata.pipeline.output_layout import OutputLayout
 from tokdata.pipeline.pipeline import Pipeline
 from tokdata.planning.order import numbered
 from tokdata.source.columns import Columns
@@ -18,6 +20,7 @@ _QUIET_SECONDS = 2
 
 @kernel
 def _attended(mask: Array, bounds: Array, spans: Array) -> None:
+    """Fill `spans` with each row's first attended position, and the one past its last."""
     for row in range(len(bounds)):
         first, start, end = bounds[row, 0], bounds[row, 0], bounds[row, 1]
         while start < end and not mask[start]:
@@ -27,18 +30,34 @@ def _attended(mask: Array, bounds: Array, spans: Array) -> None:
         spans[row, 0], spans[row, 1] = start - first, end - first
 
 
-def real_spans(ready: Templated) -> Array:
+def real_spans(items: Templated) -> Array:
     """Where each row's tokens start and end within it, since rows may have been padded before."""
-    spans = np.zeros((len(ready.rows), 2), np.int64)
-    spans[:, 1] = lengths_of(ready.planes["input_ids"].bounds)
-    if mask := ready.planes.get("attention_mask"):
+    spans = np.zeros((len(items.rows), 2), np.int64)
+    spans[:, 1] = lengths_of(items.planes["input_ids"].bounds)
+    if mask := items.planes.get("attention_mask"):
         _attended(mask.ids, mask.bounds, spans)
     return spans
 
 
-def lengths_in(pipeline: Pipeline, sequences: Segments | Templated) -> Array:
-    """Less any pads."""
-    return lengths_of(real_spans(sequences)) if isinstance(sequences, Templated) else pipeline.lengths(sequences)
+def output_lengths(layout: OutputLayout, sequences: Sequences) -> Array:
+    """The tokens in each row of one output, less any pads."""
+    return lengths_of(real_spans(sequences)) if isinstance(sequences, Templated) else layout.lengths(sequences)
+
+
+def real_lengths(pipeline: Pipeline, sequences: Sequences) -> Array:
+    """The tokens in each item, less any pads. Of several input sequences, it is the longest."""
+    parts = pipeline.outputs.split(sequences)
+    return reduce(np.maximum, [output_lengths(layout, part) for layout, part in parts if not layout.output.ids_only])
+
+
+def padded_widths(pipeline: Pipeline, sequences: Sequences) -> Array:
+    """How wide each item makes a batch, with the pads that stored rows have and those that the rules add.
+
+    Several input sequences each count as the widest of them, so that a batch's tensors together stay within a budget.
+    """
+    parts = [(layout, part) for layout, part in pipeline.outputs.split(sequences) if not layout.output.ids_only]
+    widths = [layout.settings.padding.widths(layout.lengths(part)) for layout, part in parts]
+    return len(parts) * reduce(np.maximum, widths)
 
 
 def with_progress(stretches: Sequence[Array], label: str) -> Iterator[Array]:
@@ -56,14 +75,18 @@ def with_progress(stretches: Sequence[Array], label: str) -> Iterator[Array]:
         yield stretch
 
 
-def measure(pipeline: Pipeline, columns: Columns, reader: Reader | HeldReader) -> Array:
-    if not pipeline.is_deterministic and not isinstance(reader, HeldReader) and not columns.stored:
+def measure(
+    pipeline: Pipeline, columns: Columns, reader: Reader, size_of: Callable[[Pipeline, Sequences], Array]
+) -> Array:
+    """What `size_of` gives for every item."""
+    if not pipeline.is_deterministic and not isinstance(reader, HoldingReader) and not columns.stored:
         raise ValueError("Under BPE dropout a row's length differs each time, so it cannot be known ahead.")
     edges = columns.stretch_edges(reader.rows, _BYTES_AT_ONCE)
-    if len(reader.rows) > SAMPLE_SHARE:  # A small first stretch, from which a reader decides whether to keep all ids.
+    if len(reader.rows) > SAMPLE_SHARE:  # A small first stretch, from which a reader decides whether to cache all ids.
         edges = np.union1d(edges, [len(reader.rows) // SAMPLE_SHARE + 1])
-    lengths = np.empty(len(reader.rows), np.int32)
-    for items in with_progress(np.split(numbered(len(lengths)), edges), "Counting tokens"):
-        lengths[items] = lengths_in(pipeline, reader.read(items))
-    lengths.flags.writeable = False
-    return lengths
+    sizes = np.empty(len(reader.rows), np.int32)
+    for items in with_progress(np.split(numbered(len(sizes)), edges), "Counting tokens"):
+        if len(items):
+            sizes[items] = size_of(pipeline, reader.read(items)[1])
+    sizes.flags.writeable = False
+    return sizes

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tokdata.core.planes import IGNORED, OFFSETS
-from tokdata.core.ragged import Tokens
+from tokdata.core.ragged import Segments, Tokens
 from tokdata.layout.pad import Padder, TemplatedPadder
 from tokdata.pipeline.pipeline import Pipeline
+from tokdata.pipeline.rows import Rows
 from tokdata.source.columns import Columns
 
 
@@ -30,16 +31,23 @@ def align(pipeline: Pipeline, columns: Columns, row: int) -> list[Alignment]:
         raise ValueError("Rows that already hold input_ids have no text to align with. Pass text=.")
     if not pipeline.is_deterministic:
         raise ValueError("Under BPE dropout a row's tokens differ each time, so they have no alignment.")
-    whole = pipeline.placed(columns, row)
-    # A token's word and its text travel as one label.
-    first, second = (tokens and _with_text_number(tokens, text) for text, tokens in enumerate(whole[:2]))
-    assert first is not None
-    whole, pair = whole._replace(first=first, second=second), second is not None
-    truncate, settings = pipeline.layout(pair=pair).truncate, replace(pipeline.settings, offsets=True)
-    ready = Padder(settings, pipeline.template(pair=pair)).ready(truncate(whole)[0] if truncate else whole)
+    if columns.raw:
+        raise ValueError(
+            "A transform may give a row other text each time, so its items have no alignment. Change the source first."
+        )
+    if not pipeline.spec.has_alignment:
+        raise ValueError(f"{pipeline.task_name}'s items have no alignment. Make a dataset without the task for that.")
+
+    # Each token's word and text are coded as its label, which follows it through the windows and the template.
+    first, second, rows = pipeline.bound.tokens_with_offsets(Rows(columns.texts, np.array([row]), columns.task_data))
+    whole = Segments(_with_text_number(first, 0), None if second is None else _with_text_number(second, 1), rows)
+    layout, settings = pipeline.tools.first_layout, replace(pipeline.settings, offsets=True)
+    truncator = layout.steps(pair=columns.is_pair).truncator
+    windows = truncator(whole)[0] if truncator else whole
+    templated = Padder(settings, layout.template(pair=columns.is_pair)).templated(windows)
     pad, alignments = TemplatedPadder(settings), []
-    for window in range(len(ready.rows)):
-        tensors, _ = pad(ready.take(np.array([window])))
+    for window in range(len(templated.rows)):
+        tensors, _ = pad(templated.take(np.array([window])))
         labels = [(None, None) if code == IGNORED else divmod(code, 2) for code in tensors["labels"][0].tolist()]
         offsets = [(start, end) for start, end in tensors[OFFSETS][0].tolist()]
         alignments.append(Alignment(row, [word for word, _ in labels], [text for _, text in labels], offsets))

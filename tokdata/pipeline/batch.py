@@ -5,8 +5,10 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
-from torch.utils.data._utils.collate import collate, default_collate_fn_map
+from torch.utils.data import default_collate
 
+from tokdata.compat.collating import set_default_collate
+from tokdata.compat.trainer import check_not_trainers_copy
 from tokdata.compat.transfer import by_value
 from tokdata.core.planes import FILLER, SOURCE_ROW
 from tokdata.pipeline.origin import Origin
@@ -41,6 +43,8 @@ class Batch(dict[str, torch.Tensor]):
     @property
     def is_filler(self) -> bool:
         """Whether it repeats rows only so that this rank keeps step with the others. Leave it out of metrics."""
+        if not self.extras and self.origin is None:
+            check_not_trainers_copy()
         return all(self.extras.get(FILLER) or [False])
 
     def _map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Batch":
@@ -66,9 +70,9 @@ class Batch(dict[str, torch.Tensor]):
         return f"<Batch of {'; '.join(f'{names}: {shape}' for shape, names in groups.items())}>"
 
     def _repr_html_(self) -> str | None:
-        from tokdata.report.view.chips import batch_html  # Which reads batches.
+        from tokdata.report.view.chips import batch_html  # Imported here, since the view itself imports batches.
 
-        return batch_html(self) if getattr(self.get("input_ids"), "ndim", 0) == 2 else None
+        return batch_html(self)
 
 
 ForkingPickler.register(Batch, by_value)
@@ -96,8 +100,9 @@ def gather_extras(extras: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     return columns
 
 
-def _stack(items: Sequence[Item], *, collate_fn_map: Any) -> Batch:
-    if len({len(item.get("input_ids", ())) for item in items}) > 1:
+def stack_items(items: Sequence[Item]) -> Batch:
+    """What torch's default collate does with our items."""
+    if any(len({len(item[name]) for item in items}) > 1 for name in items[0] if name.endswith("input_ids")):
         raise ValueError(
             "These rows differ in length, so torch's default collate cannot stack them. Pass "
             "collate_fn=dataset.collate to the DataLoader, or fix the width with padding='max_length'."
@@ -105,9 +110,9 @@ def _stack(items: Sequence[Item], *, collate_fn_map: Any) -> Batch:
     items = without_fillers(items)
     if getattr(items[0], "is_pack", False):
         raise ValueError("Packs need their own collate function to keep documents apart: collate_fn=packed.collate.")
-    inputs = collate([dict(item) for item in items], collate_fn_map=collate_fn_map)
+    inputs = default_collate([dict(item) for item in items])
     return Batch(inputs, gather_extras([getattr(item, "extras", {}) for item in items]), items[0].origin)
 
 
-# torch's documented hook. Left alone, it would give the whole batch the extras of its first row.
-default_collate_fn_map[Item] = _stack
+# Left alone, torch would give the whole batch the extras of its first row.
+set_default_collate(Item, stack_items)

@@ -7,13 +7,15 @@ from tokdata.config.settings import Settings
 from tokdata.core.jit import kernel
 from tokdata.core.messages import number
 from tokdata.core.ragged import Array, Templated, Texts, Tokens, lengths_of
+from tokdata.source.text_template import TextColumn, all_sizes
 from tokdata.tokenize.pieces import longest_span
 
 
-def check_size(texts: Texts, settings: Settings) -> None:
-    if (size := longest_span(texts.bounds)) > settings.max_row_bytes:
+def check_size(texts: TextColumn, settings: Settings) -> None:
+    size = longest_span(texts.bounds) if isinstance(texts, Texts) else all_sizes(texts).max(initial=0)
+    if size > settings.max_row_bytes:
         raise ValueError(
-            f"Row {number(lengths_of(texts.bounds).argmax())} holds {size:,} bytes of text, and the limit is "
+            f"Row {number(all_sizes(texts).argmax())} holds {size:,} bytes of text, and the limit is "
             f"{settings.max_row_bytes:,}. Split the row, or raise max_row_bytes."
         )
 
@@ -33,18 +35,18 @@ def check_tokenizer(fingerprints: frozenset[str], config: Config) -> None:
         )
 
 
-def check_ids_unchanged(ready: Templated, library: Library) -> None:
+def check_ids_unchanged(stored: Templated, library: Library) -> None:
     """For a kernel that looks stored ids up in a table. They are not copied, so their owner can still change them."""
-    ids = ready.planes["input_ids"]
+    ids = stored.planes["input_ids"]
     if (place := _first_row_outside(ids.ids, ids.bounds, library.largest_id)) >= 0:
         raise ValueError(
-            f"Row {number(ready.rows[place])} now holds input_ids outside this tokenizer's 0 to {library.largest_id}, "
+            f"Row {number(stored.rows[place])} now holds input_ids outside this tokenizer's 0 to {library.largest_id}, "
             "so the source has changed since the dataset was made. Leave it unchanged, or make the dataset again."
         )
 
 
 def check_ids(ids: Tokens, library: Library, settings: Settings) -> None:
-    """Ready ids cannot be cut, since their template would go too."""
+    """Stored ids must be in the vocabulary, and must fit: a cut would take the end of their template too."""
     if (row := _first_row_outside(ids.ids, ids.bounds, library.largest_id)) >= 0:
         raise ValueError(
             f"Row {number(row)} holds input_ids outside this tokenizer's 0 to {library.largest_id}. "
@@ -65,8 +67,8 @@ def check_same_lengths(found: Array, expected: Array, rows: Array) -> None:
         place = differs.argmax()
         raise ValueError(
             f"Row {number(rows[place])} had {expected[place]} tokens when it was measured, and now has {found[place]}. "
-            "Either the source has changed since, or a chat template is random. Leave the source unchanged, or make "
-            "the dataset again."
+            "Either the source has changed since, or a transform or a chat template is random. Leave the source "
+            "unchanged, or make the dataset again. Rows whose length is random cannot be packed."
         )
 
 
@@ -81,6 +83,7 @@ def check_not_packed(planes: dict[str, Tokens]) -> None:
 
 @kernel
 def _first_row_restarting(positions: Array, bounds: Array) -> int:
+    """The first row whose positions fall and then rise again, or -1."""
     for row in range(len(bounds)):
         for at in range(bounds[row, 0] + 1, bounds[row, 1] - 1):
             if positions[at - 1] > positions[at] < positions[at + 1]:
@@ -90,6 +93,7 @@ def _first_row_restarting(positions: Array, bounds: Array) -> int:
 
 @kernel
 def _first_row_outside(ids: Array, bounds: Array, largest: int) -> int:
+    """The first row with an id below 0 or above `largest`, or -1."""
     for row in range(len(bounds)):
         outside = False
         for token in ids[bounds[row, 0] : bounds[row, 1]]:

@@ -1,16 +1,16 @@
 """Items that are only made if someone looks, on their way from a dataset or stream to its collator."""
 
 from collections import UserList
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from functools import cached_property
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data._utils.collate import default_collate_fn_map
 
-from tokdata.pipeline.batch import Item
+from tokdata.compat.collating import set_default_collate
+from tokdata.pipeline.batch import Item, stack_items
 from tokdata.pipeline.encoded import Encoded
 from tokdata.pipeline.origin import Origin
 from tokdata.pipeline.pipeline import Pipeline
@@ -36,7 +36,7 @@ class Items(UserList[Item]):
 
     def __len__(self) -> int:
         encoded = self.untouched
-        return len(self.data if encoded is None else encoded.sequences.rows)
+        return len(self.data) if encoded is None else encoded.size
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (self.data,)
@@ -97,26 +97,38 @@ class StreamItem(MutableMapping[str, torch.Tensor]):
         return repr(self.made())
 
 
-default_collate_fn_map[StreamItem] = default_collate_fn_map[Item]
+set_default_collate(StreamItem, stack_items)
 
 
-def _is_made_alike(rows: Pipeline, collator: Pipeline) -> bool:
-    """The parts of a split have copies of one pipeline, so each keeps its own masks under the other's collator."""
-    return rows.settings is collator.settings and collator.origin.classes in (None, rows.origin.classes)
+def is_item(row: object) -> bool:
+    return isinstance(row, Item | StreamItem)
 
 
-def in_bulk(rows: Any, pipeline: Pipeline) -> Encoded | None:
-    """The rows behind a pipeline's items, if none of those has been made."""
+def _suits(rows: Encoded, collator: Pipeline, inputs: Sequence[str]) -> bool:
+    """Whether the rows' own pipeline makes the batch that the collator's would.
+
+    The parts of a split have copies of one pipeline, so each keeps its own masks under the other's collator.
+    """
+    own = rows.pipeline
+    if own.settings is not collator.settings or collator.origin.classes not in (None, own.origin.classes):
+        return False
+    return not inputs or set(inputs) <= set(rows.row_data.inputs or ())
+
+
+def in_bulk(rows: Any, collator: Pipeline, inputs: Sequence[str]) -> Encoded | None:
+    """The encoded rows behind some items, if none of those has been made and they suit this collator."""
     if type(rows) is Items:
         encoded = rows.untouched
-        return encoded if encoded and _is_made_alike(encoded.pipeline, pipeline) else None
+        return encoded if encoded and _suits(encoded, collator, inputs) else None
     if type(rows) is not list or set(map(type, rows)) != {StreamItem}:
         return None
     block = rows[0].block
     positions = [row.position for row in rows if row.block is block]
     if len(positions) == len(rows):
-        return block.take(np.array(positions)) if block and _is_made_alike(block.pipeline, pipeline) else None
-    parts = [in_bulk(list(run), pipeline) for _, run in groupby(rows, lambda row: id(row.block))]
-    if not all(parts) or len({id(part.pipeline) for part in parts if part}) > 1:
+        return block.take(np.array(positions)) if block and _suits(block, collator, inputs) else None
+    # The batch spans several of a stream's blocks.
+    runs = [in_bulk(list(run), collator, inputs) for _, run in groupby(rows, lambda row: id(row.block))]
+    parts = [part for part in runs if part]
+    if len(parts) < len(runs) or len({id(part.pipeline) for part in parts}) > 1:
         return None
-    return Encoded.join([part.compact() for part in parts if part])
+    return Encoded.join([part.compact() for part in parts])

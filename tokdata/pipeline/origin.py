@@ -5,9 +5,24 @@ from typing import Any, NamedTuple
 from tokdata.config.library import Library
 
 
+class OutputKind(NamedTuple):
+    """As much of an `Output` as it takes to draw it."""
+
+    name: str = ""
+    labels: str = "none"
+    ids_only: bool = False
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.name}_" if self.name else ""
+
+
 class Origin(NamedTuple):
     library: Library | None
-    task: str
+    task: str = ""
+    """Its name, or nothing if there is no task."""
+    outputs: tuple[OutputKind, ...] = (OutputKind(),)
+    may_be_pair: bool = True
     batch_options: str = ""
     """Those of the task's options that take effect only when items are collated."""
     classes: str | None = None

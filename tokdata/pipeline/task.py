@@ -1,16 +1,20 @@
-"""What all tasks share."""
+"""The base of every task."""
 
-from dataclasses import MISSING, Field, asdict, dataclass, fields, replace
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from dataclasses import MISSING, Field, dataclass, fields
+from typing import Any
 
-from tokdata.config.rules import Rules
-from tokdata.config.template import FIRST, Slot, Template
-from tokdata.core.messages import excerpt, listing
-from tokdata.core.ragged import Segments
-from tokdata.pipeline.pipeline import Pipeline
-from tokdata.source.columns import Columns, Inputs, ready_inputs, text_inputs
-from tokdata.source.selection import Selection
-from tokdata.source.table import Table
+import numpy as np
+import torch
+
+from tokdata.core.ragged import Segments, Sequences, Templated, Texts, Tokens
+from tokdata.pipeline.rows import Rows
+from tokdata.pipeline.spec import TaskSpec
+from tokdata.pipeline.tools import Tools
+from tokdata.source.column_reader import ColumnReader
+
+Result = Tokens | Sequences | Mapping[str, Tokens | Sequences]
+"""What `encode` returns: a value for each output by its name, or the value alone if there is one output."""
 
 # Format 1 of saved states lists these options of each task, whatever their values. Never add to this table.
 _ORIGINAL_OPTIONS = {
@@ -24,13 +28,28 @@ _ORIGINAL_OPTIONS = {
 
 @dataclass(frozen=True)
 class Task:
+    """Says how rows become items. A subclass is a frozen dataclass of its options, with `spec` and `encode`."""
+
+    def spec(self, tools: Tools) -> TaskSpec:
+        """What the task reads and what it gives. `tools` are those of the user's tokenizer and rules, with no task."""
+        return TaskSpec()
+
+    def encode(self, rows: Rows, tools: Tools) -> Result:
+        """The tokens of each output. Plain `Tokens` are then cut, put in their template and padded by the rules."""
+        raise NotImplementedError(f"{type(self).__name__} must define encode(self, rows, tools).")
+
+    def bind(self, tools: Tools, spec: TaskSpec) -> "BoundTask":
+        """Called once for each dataset, stream, collator or mapper. Override it if `encode` alone is not enough."""
+        return BoundTask(self, tools, spec)
+
     def identity(self) -> list[Any]:
         """The task's name and options, which a saved state must match.
 
         An option that was added later is listed only where it differs from its default, so that older states stay
         valid. Its default must therefore behave as the task did without it, and may never change.
         """
-        values, names = asdict(self), [kind.__name__ for kind in type(self).__mro__]
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        names = [kind.__name__ for kind in type(self).__mro__]
         original = next((_ORIGINAL_OPTIONS[name] for name in names if name in _ORIGINAL_OPTIONS), ())
         later = {
             field.name: values[field.name]
@@ -40,100 +59,76 @@ class Task:
         identity = [type(self).__name__, *(values[option] for option in original)]
         return [*identity, dict(sorted(later.items()))] if later else identity
 
-    def pipeline(self, plain: Pipeline) -> "TaskPipeline":
-        raise NotImplementedError
-
 
 def _default_of(field: Field[Any]) -> Any:
     return field.default if field.default_factory is MISSING else field.default_factory()
 
 
-def with_task(plain: Pipeline, task: Task | None) -> Pipeline:
-    if task is None:
-        return plain
-    if not isinstance(task, Task):
-        raise TypeError(f"task must be one such as CausalLM() or Completion('answer'); got {excerpt(task)}.")
-    return task.pipeline(plain)
+class BoundTask:
+    """A task with its tools. Its methods are every point at which the pipeline calls a task, with the usual answers."""
+
+    def __init__(self, task: Task, tools: Tools, spec: TaskSpec) -> None:
+        self.task, self.tools, self.spec = task, tools, spec
+
+    def read(self, reader: ColumnReader) -> None:
+        """Take the task's columns from a table."""
+        name = type(self.task).__name__
+        reader.read_texts(self.spec.columns, name)
+        if self.spec.values:
+            values = self.spec.values.items()
+            reader.task_data = {role: reader.read_values(column, f"{name}'s column") for role, column in values}
+
+    def encode(self, rows: Rows) -> Result:
+        return self.task.encode(rows, self.tools)
+
+    def from_stored(self, stored: Templated) -> Templated:
+        """Takes the place of `encode` for rows that already hold ids."""
+        return stored
+
+    def after_padding(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """A last change to both batches and items."""
+        return tensors
+
+    def finish(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """A last change to a batch, and never to an item or a stored row."""
+        return tensors
+
+    def random_state(self) -> list[int]:
+        """What `finish` draws from in this process, for a saved state."""
+        return []
+
+    def set_random_state(self, state: list[int]) -> None:
+        """Take up what `random_state` gave."""
+
+    def tokens_with_offsets(self, row: Rows) -> Segments:
+        """For an alignment: one row's tokens with their offsets, and their word ids as labels."""
+        tools = self.tools
+
+        def tokens_of(role: str) -> Tokens:
+            word_ids = tools.config.library.encode(row.strings(role), offsets=True)[0].word_ids
+            tokens = tools.tokenize_quietly(row, role, offsets=True, trims=tools.trims(row.columns, role))
+            return tokens._replace(labels=np.array(word_ids, np.int32))
+
+        return Segments(tokens_of("text"), tokens_of("pair") if "pair" in row.columns else None, row.numbers)
+
+    def texts(self, rows: Rows) -> list[Texts]:
+        """For the report: the texts that are tokenized."""
+        return [rows.texts(role) for role in rows.columns]
+
+    def typed_texts(self, rows: Rows) -> Texts | None:
+        """For the report: what the rows themselves say, if `texts` has a chat template's text too."""
+        return None
 
 
-class TaskPipeline(Pipeline):
-    refused_rules: ClassVar[tuple[str, ...]] = ()
-    takes_pairs: ClassVar[bool] = False
-    takes_classes: ClassVar[bool] = False
+@dataclass(frozen=True)
+class PlainTask(Task):
+    """What `task=None` means: the text or the pair, as the tokenizer would give it."""
 
-    def __init__(self, plain: Pipeline, task: Task, defaults: Rules | None = None) -> None:
-        self.task, self._name = task, type(task).__name__
-        for rule in filter(plain.rules.get, self.refused_rules):
-            raise ValueError(f"{self._name} does not work with {rule}=True.")
-        super().__init__(plain.config, plain.engine, (defaults or {}) | plain.rules)
-        self.plain = plain
+    def spec(self, tools: Tools) -> TaskSpec:
+        return PLAIN_SPEC
 
-    @property
-    def stored_labels(self) -> tuple[str, ...]:
-        """What rows that already hold ids must bring, since it takes their text to make."""
-        return ("labels",)
-
-    def check_selection(self, selection: Selection) -> Selection:
-        if selection.labels is not None:
-            raise ValueError(f"{self._name} makes the labels, so leave out labels=. keep= carries a column through.")
-        if selection.pair is not None and not self.takes_pairs:
-            raise ValueError(f"{self._name} takes no pair=.")
-        if selection.classes is not None and not self.takes_classes:
-            raise ValueError(f"{self._name} takes no classes=.")
-        return replace(selection, also=(*filter(None, [getattr(self.task, "column", None)]), "tools"))
-
-    def _read_ready(self, table: Table, selection: Selection) -> Inputs:
-        inputs = ready_inputs(table, selection, free_labels=self.has_free_labels)
-        if lacking := [name for name in self.stored_labels if name not in (inputs.stored or ())]:
-            raise ValueError(
-                f"These rows hold input_ids but not the {listing(lacking)} of {self._name}. Pass the task to the "
-                "mapper too, or pass text=. `Trainer` removes what the model's forward does not name."
-            )
-        classes = None if selection.classes is None else list(selection.classes)
-        return inputs._replace(selection=replace(inputs.selection, labels=None), classes=classes)
-
-    def _read_text(self, table: Table, selection: Selection, validate: bool) -> Inputs:
-        inputs = text_inputs(table, selection, validate)
-        if inputs.second is not None and not self.takes_pairs:
-            raise ValueError(f"{self._name} takes single texts, and these rows are pairs.")
-        return inputs
-
-    def _find(self, table: Table, column: Any) -> Any:
-        return table.find(column, f"{self._name}'s column")
+    def encode(self, rows: Rows, tools: Tools) -> Segments:
+        return tools.check_and_truncate(rows, tools.tokenize_text_and_pair(rows))
 
 
-class TextToTextPipeline(TaskPipeline):
-    """For a task whose `column` is a target text. That goes where a pair's second would, but makes no pair."""
-
-    def _read_text(self, table: Table, selection: Selection, validate: bool) -> Inputs:
-        inputs = text_inputs(table, replace(selection, pair=self._find(table, self.task.column)), validate)
-        return inputs._replace(selection=replace(inputs.selection, pair=None))
-
-    def is_pair(self, columns: Columns) -> bool:
-        return False
-
-
-class DecoderPipeline(TaskPipeline):
-    """For a model that writes. Its rows hold tokens that are in no text, and it has no segments."""
-
-    refused_rules = ("return_token_type_ids", "return_offsets_mapping", "return_special_tokens_mask")
-
-    def __init__(self, plain: Pipeline, task: Task, defaults: Rules | None = None) -> None:
-        super().__init__(plain, task, (defaults or {}) | {"return_token_type_ids": False})
-
-    def placed(self, columns: Columns, row: int) -> Segments:
-        raise ValueError(f"{self._name}'s items have no alignment. Make a dataset without the task for that.")
-
-
-def opening(template: Template) -> Template:
-    """A single text's template as far as the text, so that a model can carry on from it."""
-    ids = [slot.id for slot in template.slots]
-    return Template(template.slots[: ids.index(FIRST) + 1])
-
-
-def closing(template: Template) -> list[int]:
-    return [slot.id for slot in template.slots[len(opening(template).slots) :]]
-
-
-def ended(template: Template, end_id: int) -> Template:
-    return template if end_id in closing(template) else Template((*template.slots, Slot(end_id, 0)))
+PLAIN_SPEC = TaskSpec(takes_pairs=True, takes_labels=True, packable=True, has_alignment=True)

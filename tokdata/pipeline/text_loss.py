@@ -1,4 +1,4 @@
-"""Speaks up about text that vanishes, is cut, or is too long for the model."""
+"""Warns about text that vanishes, is cut, or is too long for the model, or refuses it if the rules say so."""
 
 import numpy as np
 
@@ -6,8 +6,8 @@ from tokdata.config.locate import Config
 from tokdata.config.settings import Settings, Truncation
 from tokdata.core.jit import kernel
 from tokdata.core.messages import Notice, Notices, excerpt, number
-from tokdata.core.ragged import Array, Segments, Texts, Tokens
-from tokdata.source.columns import Columns
+from tokdata.core.ragged import Array, Tokens
+from tokdata.pipeline.rows import Rows
 from tokdata.tokenize.engine import Engine
 
 
@@ -16,44 +16,41 @@ class TextLossWatch:
         self._config, self._engine, self._refuse_unknown = config, engine, settings.refuse_unknown
         self._notices = Notices()
 
-    def check(self, columns: Columns, whole: Segments) -> None:
-        self._check_tokens(columns.first, whole.first, whole.rows)
-        if whole.second and columns.second:
-            self._check_tokens(columns.second, whole.second, whole.rows)
-
-    def _check_tokens(self, texts: Texts, tokens: Tokens, rows: Array) -> None:
+    def check(self, rows: Rows, role: str, tokens: Tokens) -> None:
+        """`tokens` are those of the rows' column `role`."""
         if self._refuse_unknown:
-            self._refuse(texts, tokens, rows)
+            self._refuse_lost_text(rows, role, tokens)
         elif tokens.vanished is not None and self._notices.due(Notice.VANISHED) and tokens.vanished.any():
-            row = rows[tokens.vanished.argmax()]
-            lost = self._engine.whole_rows.lost_text(texts.string(row))
+            row = rows.numbers[tokens.vanished.argmax()]
+            lost = self._engine.whole_rows.lost_text(rows.columns[role].string(row))
             self._notices.give(
                 Notice.VANISHED,
-                f"Characters vanish. {named(texts, row)} holds {excerpt(lost)}, which the tokenizer has no token "
+                f"Characters vanish. {rows.quote(row, role)} holds {excerpt(lost)}, which the tokenizer has no token "
                 "for, not even an unknown one. Pass on_unknown='error' to refuse such rows.",
             )
 
-    def _refuse(self, texts: Texts, tokens: Tokens, rows: Array) -> None:
+    def _refuse_lost_text(self, rows: Rows, role: str, tokens: Tokens) -> None:
         suspects = np.zeros(len(rows), np.bool_) if tokens.vanished is None else tokens.vanished.copy()
         if (unknown := self._config.library.unknown_id) is not None:
             _mark_rows_with(unknown, tokens.ids, tokens.bounds, suspects)
-        for row in rows[suspects]:
-            if (lost := self._engine.whole_rows.lost_text(texts.string(row))) is not None:
+        for row in rows.numbers[suspects]:
+            # A row may hold the unknown token only because that was typed in it.
+            if (lost := self._engine.whole_rows.lost_text(rows.columns[role].string(row))) is not None:
                 raise ValueError(
-                    f"{named(texts, row)} holds {excerpt(lost)}, which the tokenizer has no token for. "
+                    f"{rows.quote(row, role)} holds {excerpt(lost)}, which the tokenizer has no token for. "
                     "Clean the text, or leave out on_unknown='error'."
                 )
 
-    def report_cut(self, rule: Truncation, texts: Texts, row: int) -> None:
+    def report_cut(self, rule: Truncation, rows: Rows, row: int, role: str = "text") -> None:
         if rule.strategy == "error":
             raise ValueError(
-                f"{named(texts, row)} is longer than {rule.max_length} tokens, and truncation='error'. "
+                f"{rows.quote(row, role)} is longer than {rule.max_length} tokens, and truncation='error'. "
                 "Raise max_length, or allow truncation."
             )
         if rule.set_by_file and self._notices.due(Notice.CUT):
             self._notices.give(
                 Notice.CUT,
-                f"{named(texts, row)} is cut to {rule.max_length} tokens, by a limit that the tokenizer's file "
+                f"{rows.quote(row, role)} is cut to {rule.max_length} tokens, by a limit that the tokenizer's file "
                 "sets. Pass max_length= to choose the limit yourself, or truncation='error' to refuse such rows.",
             )
 
@@ -71,12 +68,9 @@ class TextLossWatch:
         )
 
 
-def named(texts: Texts, row: int) -> str:
-    return f"Row {number(row)} ({excerpt(texts.string(row))})"
-
-
 @kernel
 def _mark_rows_with(token: int, ids: Array, bounds: Array, marks: Array) -> None:
+    """Set `marks` for each row that holds the token."""
     for row in range(len(bounds)):
         for at in range(bounds[row, 0], bounds[row, 1]):
             marks[row] |= ids[at] == token

@@ -37,7 +37,7 @@ class Agreement:
         """The fingerprint takes a while, so it is made only if there are other ranks to compare it with."""
         if (store_address() or self._store) and self.first_stated("rows", own := fingerprint()) != own:
             raise ValueError(
-                "Another rank has other rows, rows in another order, or other options such as the seed, so sharing "
-                "them out would lose some rows and repeat others. Give every rank the same source and the same "
-                "options, and seed any shuffling of your own with the same number on every rank."
+                "Another rank has other rows, rows of other lengths or in another order, or other options such as the "
+                "seed, so sharing them out would lose some rows and repeat others. Give every rank the same source and "
+                "the same options, and seed any shuffling of your own with the same number on every rank."
             )

@@ -33,7 +33,5 @@ def check_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
 
 def tokens_decide_the_items(pipeline: Pipeline) -> bool:
     """Whether a row's tokens decide how many items it makes. Under BPE dropout, ranks would then disagree on that."""
-    truncation = pipeline.settings.truncation
-    if truncation is None:
-        return False
-    return truncation.windows or (pipeline.may_leave_rows_out and pipeline.settings.on_missing == "skip")
+    drops_cut_rows = pipeline.spec.may_drop_rows and pipeline.settings.on_missing == "skip"
+    return pipeline.makes_windows or (drops_cut_rows and pipeline.settings.truncation is not None)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tokdata.config.settings import MAX_WIDTH
+from tokdata.config.settings import MAX_WIDTH, Settings
 from tokdata.core.messages import TokdataWarning
 from tokdata.core.ragged import Array
 from tokdata.pipeline.pipeline import Pipeline
@@ -20,7 +20,6 @@ from tokdata.report.survey import DOUBLED, EMPTY, SPECIAL, UNKNOWN, VANISHED, Su
 from tokdata.report.view.rules import rules_of
 from tokdata.report.vocabulary import unreachable_tokens
 from tokdata.source.columns import Columns
-from tokdata.tasks.causal import CausalLM
 
 Figures = dict[str, Any]
 _BINS, _LISTED, _SHORTEST_PACK = 12, 20, 1024
@@ -54,9 +53,14 @@ def _histogram(lengths: Array, limit: int | None) -> list[dict[str, int]]:
     return [{"from": a + 1, "to": b, "rows": n} for (a, b), n in zip(pairwise(edges), counts, strict=True)]
 
 
+def _limit_of(settings: Settings) -> int | None:
+    return settings.truncation.max_length if settings.truncation else None
+
+
 def _padding(pipeline: Pipeline, lengths: Array, batch_size: int) -> Figures:
+    """The share of a batch that is padding, under each way of making batches."""
     padding, tokens = pipeline.settings.padding, max(int(lengths.sum()), 1)
-    limit = pipeline.settings.truncation and pipeline.settings.truncation.max_length
+    limit = _limit_of(pipeline.settings)
     width = padding.width(max(int(lengths.max()), limit or 0))
 
     def in_batches(by_length: bool) -> float:
@@ -66,7 +70,7 @@ def _padding(pipeline: Pipeline, lengths: Array, batch_size: int) -> Figures:
         widths = np.maximum.reduceat(lengths[items], starts).astype(np.int64)
         return float(1 - tokens / max((widths + -widths % padding.multiple) @ np.diff(starts, append=len(items)), 1))
 
-    may_split = pipeline.task is None or isinstance(pipeline.task, CausalLM)
+    may_split = pipeline.spec.packable and pipeline.spec.scores_every_token
     pack = max(limit or 0, _SHORTEST_PACK, 0 if may_split else int(lengths.max()))
     pack = min(pack, MAX_WIDTH)  # Planning takes memory for each token of a pack, and max_length may be far more.
     packs = len(plan_packs(lengths, pack, "split").edges) - 1
@@ -80,7 +84,8 @@ def _padding(pipeline: Pipeline, lengths: Array, batch_size: int) -> Figures:
 
 
 def _scored(pipeline: Pipeline, survey: Survey) -> float | None:
-    if probability := getattr(pipeline.task, "probability", None):
+    """The share of tokens that have a label, or None if the items have no labels for tokens."""
+    if probability := pipeline.spec.mask_probability:
         special = survey.uses[list(pipeline.config.library.special_ids)].sum()
         return float(probability * (1 - special / max(survey.uses.sum(), 1)))
     return survey.scored / survey.labelled if survey.labelled else None
@@ -95,18 +100,24 @@ def data_figures(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", TokdataWarning)
         survey = Survey(pipeline, columns, rows)
-    whole, truncation = survey.lengths, None if columns.stored else pipeline.settings.truncation
-    limit = truncation.max_length if truncation else None
-    kept = np.minimum(whole, limit) if limit else whole
-    cut = whole - kept if window_lengths is None else np.zeros_like(whole)
-    cut += np.maximum(survey.target_lengths - (getattr(pipeline.task, "max_length", None) or 2**62), 0)
-    lengths = (kept if window_lengths is None else window_lengths).astype(np.int32)
+    layouts = pipeline.outputs.layouts
+    limits = [None if columns.stored else _limit_of(layout.settings) for layout in layouts]
+    left = np.array([np.minimum(own, limit or own) for own, limit in zip(survey.lengths, limits, strict=True)])
+    cut_by_output = survey.lengths - left
+    if window_lengths is not None:  # Windows lose nothing of the first output.
+        cut_by_output[0] = 0
+    cut = cut_by_output.sum(axis=0)
+    # Of several input sequences, an item's length is that of the longest.
+    inputs = [number for number, layout in enumerate(layouts) if not layout.output.ids_only]
+    whole, limit = survey.lengths[inputs].max(axis=0), limits[0]
+    lengths = (left[inputs].max(axis=0) if window_lengths is None else window_lengths).astype(np.int32)
+    tokens = left[inputs].sum() if window_lengths is None else window_lengths.sum(dtype=np.int64)
     model_limit = pipeline.config.model.max_length
     median, p99 = np.quantile(whole, [0.5, 0.99], method="higher").tolist()
     figures["vocabulary"]["used"] = int(np.count_nonzero(survey.uses))
     figures |= {
         "items": len(lengths),
-        "tokens": int(lengths.sum(dtype=np.int64)),
+        "tokens": int(tokens),
         "lengths": {
             "min": int(whole.min()), "median": median, "p99": p99, "max": int(whole.max()), "limit": limit,
             "model_limit": model_limit, "past_model_limit": int((lengths > model_limit).sum()) if model_limit else 0,

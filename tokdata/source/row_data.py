@@ -1,6 +1,6 @@
-"""What travels beside a row's tokens: its label, its kept columns and its number."""
+"""What travels beside a row's tokens: its label, its numeric inputs, its kept columns and its number."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tokdata.core.ragged import Array
 from tokdata.source.changes import MappedFiles
+from tokdata.source.labels import LabelType
 from tokdata.source.table import Column
 
 _JOINED_UP_TO = 64 << 20
@@ -49,6 +50,8 @@ class RowData(NamedTuple):
     """Which rows are fillers, if any is."""
     mapped_files: MappedFiles | None = None
     """The files that kept columns or stored ids still lie in when a batch is made."""
+    inputs: Mapping[str, Array] | None = None
+    """The columns of `inputs=`, if there are any."""
 
     def check_unchanged(self, rows: Array) -> None:
         if self.mapped_files is not None:
@@ -57,8 +60,12 @@ class RowData(NamedTuple):
     def numbers_of(self, rows: Array) -> Array:
         return rows.copy() if self.numbers is None else self.numbers.take(rows)
 
+    def with_label_type(self, label_type: LabelType) -> "RowData":
+        """With labels of the type that earlier rows have had."""
+        return self if self.labels is None else self._replace(labels=label_type(self.labels))
+
     def kept_bytes(self) -> int:
-        """An estimate, from a few rows."""
+        """About the memory that the kept columns take, from a few rows. Saved states depend on this formula."""
         samples = [(kept, np.linspace(0, len(kept) - 1, 16).astype(int)) for kept in self.kept.values() if len(kept)]
         return sum(len(kept) * (len(repr(kept.take(rows))) // len(rows) + 56) for kept, rows in samples)
 
@@ -73,7 +80,20 @@ class RowData(NamedTuple):
             for name in parts[0][0].kept
         }
         numbers = np.concatenate([row_data.numbers_of(rows) for row_data, rows in parts])
-        fillers = None
-        if any(row_data.fillers is not None for row_data, _ in parts):
-            fillers = np.concatenate([np.zeros(len(r), bool) if f.fillers is None else f.fillers[r] for f, r in parts])
-        return cls(np.concatenate(labels) if labels else None, kept, numbers, fillers)
+        return cls(np.concatenate(labels) if labels else None, kept, numbers, _fillers(parts), None, _inputs(parts))
+
+
+def _fillers(parts: Sequence[tuple[RowData, Array]]) -> Array | None:
+    if all(data.fillers is None for data, _ in parts):
+        return None
+    marks = [np.zeros(len(rows), bool) if data.fillers is None else data.fillers[rows] for data, rows in parts]
+    return np.concatenate(marks)
+
+
+def _inputs(parts: Sequence[tuple[RowData, Array]]) -> dict[str, Array] | None:
+    joined = {}
+    for name in parts[0][0].inputs or ():
+        values = np.concatenate([data.inputs[name][rows] for data, rows in parts if data.inputs])
+        # Integers in one part and floats in another would make float64.
+        joined[name] = values.astype(np.float32) if values.dtype.kind == "f" else values
+    return joined or None

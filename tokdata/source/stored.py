@@ -36,17 +36,18 @@ def has_token_labels(column: Column) -> bool:
     return labels.ndim == 1 and (labels.dtype.kind in "iu" or not labels.size)
 
 
-def read_planes(table: Table, names: list[str], *, free_labels: bool) -> dict[str, Tokens]:
-    """Columns that are checked to hold integers, and one entry a token unless they are `free_labels`."""
-    planes = {name: _read_plane(table, name) for name in names}
-    for name in (name for name in planes if not (free_labels and name == "labels")):
-        if (row := _first_unlike(planes[IDS].bounds, planes[name].bounds)) >= 0:
-            length, count = (lengths_of(planes[own].bounds)[row] for own in (IDS, name))
+def read_planes(table: Table, names: list[str], prefix: str = "") -> dict[str, Tokens]:
+    """The columns `prefix + name`, by `name`. They are checked to hold one integer for each token."""
+    planes = {name: read_plane(table, prefix + name) for name in names}
+    for name, plane in planes.items():
+        if (row := _first_unlike(planes[IDS].bounds, plane.bounds)) >= 0:
+            length, count = lengths_of(planes[IDS].bounds)[row], lengths_of(plane.bounds)[row]
             remedy = "Give it one for each token."
             if name == "labels":
                 remedy = "Make multi-hot labels floats. For a target sequence, pass task=Seq2Seq(...)."
-            raise ValueError(f"Row {number(row)} has {length} input_ids but {count} {name}. {remedy}")
-    return planes | {name: _read_marks(table, name, planes[IDS]) for name in MARKS if name in table.names}
+            raise ValueError(f"Row {number(row)} has {length} {prefix}input_ids but {count} {prefix}{name}. {remedy}")
+    marks = [name for name in MARKS if prefix + name in table.names]
+    return planes | {name: _read_marks(table, prefix + name, planes[IDS]) for name in marks}
 
 
 @kernel
@@ -75,9 +76,9 @@ def _read_marks(table: Table, name: str, ids: Tokens) -> Tokens:
     return Tokens.one_each(positions)
 
 
-def _read_plane(table: Table, name: str) -> Tokens:
-    """The bounds are known to lie within the values, which every kernel relies on."""
-    if name == OFFSETS:
+def read_plane(table: Table, name: str) -> Tokens:
+    """One column of integer lists. Its bounds are checked to lie within its values, which every kernel relies on."""
+    if name.endswith(OFFSETS):
         return _read_offsets(table.values(name))
     column = table.stored(name)
     if not isinstance(column, list) and _is_plain(column):

@@ -11,13 +11,12 @@ from tokdata.config.locate import Config
 from tokdata.config.rules import check_rules
 from tokdata.core.messages import excerpt, rows_from
 from tokdata.core.planes import IDS, MARKS, OFFSETS
-from tokdata.core.ragged import Array, Segments, Templated, Tokens, lengths_of, offsets_as_pairs
+from tokdata.core.ragged import Array, Sequences, Tokens, lengths_of, offsets_as_pairs
 from tokdata.pipeline.pipeline import Pipeline
-from tokdata.pipeline.task import Task, with_task
+from tokdata.pipeline.task import Task
 from tokdata.source.columns import Columns
 from tokdata.source.labels import LabelType
 from tokdata.source.selection import Selection
-from tokdata.source.table import Table
 from tokdata.storing.classes import declare_classes
 from tokdata.storing.containers import container_of
 from tokdata.tokenize.engine import Engine
@@ -62,13 +61,12 @@ class Mapper:
     def __call__(self, batch: Any) -> Any:
         pipeline = self.pipeline
         container = container_of(batch, self.selection.text, pipeline.task)
-        table, truncation = container.table, pipeline.settings.truncation
-        makes_windows = truncation is not None and truncation.windows
+        table, makes_windows = container.table, pipeline.makes_windows
         if container.is_one_row and makes_windows:
             raise ValueError("Windows make several rows of one, so pass batched=True to map.")
         with rows_from(0, "its batch"):
             declare_classes(container, self.selection, pipeline.task, self._features)
-            columns = self.select(table)
+            columns = pipeline.select_batch(table, self.selection, text_only=True)
             encoded = self._encoded(columns, pipeline.encode(columns, columns.rows))
         if container.is_one_row and len(encoded.rows) == 0:
             raise ValueError("on_missing='skip' leaves rows out, so pass batched=True to map.")
@@ -79,40 +77,39 @@ class Mapper:
         may_change_rows = makes_windows or pipeline.settings.on_missing == "skip"
         return container.result(encoded.columns, others, encoded.rows if may_change_rows else None)
 
-    def select(self, table: Table) -> Columns:
-        return self.pipeline.select(table, self.selection, text_only=True)
-
-    def stored(self, columns: Columns, sequences: Segments | Templated) -> ArrowRows:
+    def stored(self, columns: Columns, sequences: Sequences) -> ArrowRows:
         """A part of a corpus, whose labels get the type of those in earlier parts."""
         return self._encoded(columns, sequences, self.label_type)
 
-    def _encoded(
-        self, columns: Columns, sequences: Segments | Templated, label_type: LabelType | None = None
-    ) -> ArrowRows:
-        pipeline = self.pipeline
-        ready = pipeline.ready(sequences)
-        arrays = {name: self._lists(name, plane) for name, plane in pipeline.flat(ready).items()}
-        if columns.row_data.labels is not None:
-            labels = columns.row_data.labels[ready.rows]
-            if label_type is not None:
-                labels = label_type(labels)
-            is_matrix = labels.ndim == 2
-            arrays["labels"] = _nested(labels) if is_matrix else pa.array(labels)
-        return ArrowRows(arrays, ready.rows, int(lengths_of(ready.planes[IDS].bounds).sum()))
-
-    def _lists(self, name: str, plane: Tokens) -> pa.Array:
-        if name in MARKS:
-            return pa.array(plane.ids)
-        if name == OFFSETS:
-            values = _nested(offsets_as_pairs(plane.ids))
-        elif name in _STORED_AS_INT8 and plane.ids.max(initial=0) <= np.iinfo(np.int8).max:
-            values = pa.array(plane.ids.astype(np.int8))
-        else:
-            values = pa.array(plane.ids)
-        return pa.ListArray.from_arrays(pa.array(np.append(0, plane.bounds[:, 1]), pa.int32()), values)
+    def _encoded(self, columns: Columns, sequences: Sequences, label_type: LabelType | None = None) -> ArrowRows:
+        outputs, row_data = self.pipeline.outputs, columns.row_data
+        templated = outputs.templated(sequences)
+        arrays = {name: _lists(name, plane) for name, plane in outputs.flat(templated).items()}
+        if row_data.labels is not None:
+            labels = row_data.labels[templated.rows]
+            arrays["labels"] = _numbers(labels if label_type is None else label_type(labels))
+        for name, values in (row_data.inputs or {}).items():
+            arrays[name] = _numbers(values[templated.rows])
+        return ArrowRows(arrays, templated.rows, int(lengths_of(templated.planes[IDS].bounds).sum()))
 
     def __repr__(self) -> str:
         return f"<mapper of {self.pipeline.config.name!r}>"
+
+
+def _lists(name: str, plane: Tokens) -> pa.Array:
+    if name.endswith(MARKS):
+        return pa.array(plane.ids)
+    if name.endswith(OFFSETS):
+        values = _nested(offsets_as_pairs(plane.ids))
+    elif name.endswith(_STORED_AS_INT8) and plane.ids.max(initial=0) <= np.iinfo(np.int8).max:
+        values = pa.array(plane.ids.astype(np.int8))
+    else:
+        values = pa.array(plane.ids)
+    return pa.ListArray.from_arrays(pa.array(np.append(0, plane.bounds[:, 1]), pa.int32()), values)
+
+
+def _numbers(values: Array) -> pa.Array:
+    return _nested(values) if values.ndim == 2 else pa.array(values)
 
 
 def _nested(matrix: Array) -> pa.Array:
@@ -123,4 +120,4 @@ def _rebuild(
     config: Config, rules: list[tuple[str, Any]], task: Task | None, options: tuple[Any, ...], _version: str
 ) -> Mapper:
     plain = Pipeline(config, Engine(config.library), check_rules(dict(rules)))
-    return Mapper(with_task(plain, task), *options)
+    return Mapper(plain.with_task(task), *options)

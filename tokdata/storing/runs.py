@@ -1,19 +1,20 @@
 """Encodes one run of consecutive files into shards, carrying on after those that are already there."""
 
 import json
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from tokdata.core.atomic_write import atomic_write
 from tokdata.core.messages import rows_from
+from tokdata.pipeline.rows import Rows
 from tokdata.source.files.file import Chunk, File
 from tokdata.source.files.json_shape import count_keys
 from tokdata.source.files.shards import FORMAT_VERSION, MARK_KEY, read_mark
@@ -91,9 +92,9 @@ class Job(NamedTuple):
             path = self.staging / f"run-{run.number}-{number}.shard"
             counts, size, rows_read = Counter(rows=0, tokens=0, cut=0, skipped=0), 0, 0
             # The helper compresses and writes one piece while the next is tokenized.
-            with _Shard(path, self.schema) as shard, ThreadPoolExecutor(1) as helper:
+            with _shard_writer(path, self.schema) as writer, ThreadPoolExecutor(1) as helper:
                 while piece and size < SHARD_BYTES:
-                    writing: Future[None] = helper.submit(shard.writer.write_table, piece.table)
+                    writing: Future[None] = helper.submit(writer.write_table, piece.table)
                     counts.update(piece.counts)
                     size, rows_read = size + piece.table.nbytes, piece.rows_read
                     yield piece.bytes_read
@@ -101,7 +102,8 @@ class Job(NamedTuple):
                     writing.result()
                 is_last, number = piece is None, number + 1
                 mark = {"version": FORMAT_VERSION, "tokenizer": self.tokenizer, **self.identity, **counts}
-                shard.finish(mark | {"name": path.name, "rows_read": rows_read, "is_last": is_last})
+                mark |= {"name": path.name, "rows_read": rows_read, "is_last": is_last}
+                writer.add_key_value_metadata({MARK_KEY: json.dumps(mark)})
 
     def _pieces(self, run: Run, done: int) -> Iterator[_Piece]:
         rows_read = bytes_before = 0
@@ -118,8 +120,10 @@ class Job(NamedTuple):
         columns = self.selector.later(chunk, chunk.count)
         rows = columns.rows[np.searchsorted(columns.rows, start) :]
         pipeline = self.mapper.pipeline
-        whole, truncate = pipeline.tokenize(columns, rows), pipeline.layout(pair=pipeline.is_pair(columns)).truncate
-        encoded = self.mapper.stored(columns, pipeline.fit(columns, whole))
+        given, tools = Rows(columns.texts, rows), pipeline.tools
+        whole = tools.tokenize_text_and_pair(given)  # In two steps, to count the rows that are cut.
+        encoded = self.mapper.stored(columns, tools.check_and_truncate(given, whole))
+        truncator = tools.first_layout.steps(pair=columns.is_pair).truncator
         kept = {name: kept_column(chunk, name).take(encoded.rows) for name in columns.selection.keep}
         table = pa.table(kept | encoded.columns)
         try:
@@ -134,7 +138,7 @@ class Job(NamedTuple):
                 f"From row {chunk.first} of {chunk.file.path} on, a column has another type than in the first rows "
                 f"({error}). Give it one type throughout, or leave it out."
             ) from None
-        cut, skipped = truncate.count_cut(whole) if truncate else 0, chunk.count - start - len(rows)
+        cut, skipped = truncator.count_cut(whole) if truncator else 0, chunk.count - start - len(rows)
         counts = {"rows": len(table), "tokens": encoded.token_count, "cut": cut, "skipped": skipped}
         return table.cast(self.schema), counts
 
@@ -146,29 +150,17 @@ def staged_shards(job: Job, run: Run) -> list[Path]:
     return shards
 
 
-class _Shard:
-    """Gets its name only when it is whole and on the disk."""
-
-    def __init__(self, path: Path, schema: pa.Schema) -> None:
-        self._path, self._open = path, path.with_suffix(".open")
-        self._file = self._open.open("wb")
-        self.writer = pyarrow.parquet.ParquetWriter(
-            self._file, schema, compression="zstd", use_dictionary=["input_ids.list.element"], write_statistics=False
+@contextmanager
+def _shard_writer(path: Path, schema: pa.Schema) -> Iterator[pyarrow.parquet.ParquetWriter]:
+    """A writer whose file gets the name `path` only when it is whole and on the disk."""
+    with atomic_write(path, ".open") as file:
+        writer = pyarrow.parquet.ParquetWriter(
+            file, schema, compression="zstd", use_dictionary=["input_ids.list.element"], write_statistics=False
         )
-
-    def __enter__(self) -> "_Shard":
-        return self
-
-    def finish(self, mark: dict[str, Any]) -> None:
-        self.writer.add_key_value_metadata({MARK_KEY: json.dumps(mark)})
-        self.writer.close()
-        self._file.flush()
-        os.fsync(self._file.fileno())
-        self._file.close()
-        self._open.rename(self._path)
-
-    def __exit__(self, *_: object) -> None:
-        self._open.unlink(missing_ok=True)
-        for handle in (self.writer, self._file):
-            with suppress(OSError):  # After a failed write, which is the error to report.
-                handle.close()
+        try:
+            yield writer
+        except BaseException:
+            with suppress(OSError):  # The first error is the one to report.
+                writer.close()
+            raise
+        writer.close()

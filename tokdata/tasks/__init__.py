@@ -1,1 +1,1 @@
-"""What `labels` holds. Each task is a small public class, and the pipeline that carries it out."""
+"""The tasks that come with tokdata. Each says how rows become items, and what their labels are."""

@@ -1,7 +1,7 @@
 """Extractive question answering: where in each window of a context its answer lies."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,14 @@ import numpy as np
 from tokdata.config.rules import Rules
 from tokdata.core.messages import excerpt, number
 from tokdata.core.planes import IGNORED, MARKS
-from tokdata.core.ragged import Array, Segments, Templated, Tokens, lengths_of
-from tokdata.pipeline.pipeline import Pipeline
-from tokdata.pipeline.task import Task, TaskPipeline
-from tokdata.source.columns import Columns, Inputs, common_size, label_gaps, usable_rows
+from tokdata.core.ragged import Sequences, Templated, Tokens, lengths_of
+from tokdata.pipeline.rows import Rows
+from tokdata.pipeline.spec import Output, TaskSpec
+from tokdata.pipeline.task import BoundTask, Task
+from tokdata.pipeline.tools import Tools
+from tokdata.source.column_reader import ColumnReader
 from tokdata.source.lists import missing_in
-from tokdata.source.selection import Selection
-from tokdata.source.table import Table, is_missing, python_values
+from tokdata.source.table import is_missing, python_values
 from tokdata.tokenize.spans import token_spans
 
 _START, _END = 1, 2
@@ -38,11 +39,31 @@ class AnswerSpans(Task):
 
     column: str | None = None
 
-    def pipeline(self, plain: Pipeline) -> TaskPipeline:
-        return _AnswersPipeline(plain, self)
+    def spec(self, tools: Tools) -> TaskSpec:
+        truncation, asked = tools.settings.truncation, tools.rules.get("truncation")
+        limit = truncation.max_length if truncation else tools.config.model.max_length
+        windows, fixed = Rules(), Rules()
+        if limit and asked not in (False, "do_not_truncate", "error"):
+            windows = {"truncation": "only_second", "return_overflowing_tokens": True, "stride": min(limit // 4, 128)}
+            if asked is True:
+                fixed = {"truncation": "only_second"}
+        return TaskSpec(
+            columns={"text": "question", "pair": "context"},
+            values={} if self.column is None else {"answers": self.column},
+            outputs=[Output(labels="none" if self.column is None else "span")],
+            takes_pairs=True,
+            default_rules=windows,
+            fixed_rules=fixed,
+            has_alignment=True,
+            stride_yields="stride" not in tools.rules,  # A long question leaves short windows.
+        )
+
+    def bind(self, tools: Tools, spec: TaskSpec) -> BoundTask:
+        return _BoundAnswerSpans(self, tools, spec)
 
 
 def _first_answer(answers: Any, row: int) -> tuple[str, int] | None:
+    """The text and the start of a row's first answer, from a dict of lists or a list of dicts."""
     try:
         if not isinstance(answers, Mapping):
             answers = answers[0] if len(answers) else {"text": [], "answer_start": []}
@@ -58,6 +79,7 @@ def _first_answer(answers: Any, row: int) -> tuple[str, int] | None:
 
 
 def _byte_span(answers: Any, context: str, row: int) -> tuple[int, int]:
+    """Where the first answer, less its outer spaces, lies in the UTF-8 of its context."""
     text, start = _first_answer(answers, row) or ("", 0)
     if not text.strip():
         return _NO_ANSWER
@@ -68,75 +90,56 @@ def _byte_span(answers: Any, context: str, row: int) -> tuple[int, int]:
     return start, start + len(text.strip().encode())
 
 
-class _AnswersPipeline(TaskPipeline):
-    takes_pairs = True
+class _BoundAnswerSpans(BoundTask):
+    """Its data is each row's answer as a byte span in the context, or `_NO_ANSWER`."""
 
-    def __init__(self, plain: Pipeline, task: AnswerSpans) -> None:
-        truncation, defaults = plain.settings.truncation, Rules()
-        limit = truncation.max_length if truncation else plain.config.model.max_length
-        if limit and plain.rules.get("truncation") not in (False, "do_not_truncate", "error"):
-            defaults = {"truncation": "only_second", "return_overflowing_tokens": True, "stride": min(limit // 4, 128)}
-            if plain.rules.get("truncation") is True:
-                plain = plain.with_rules({"truncation": "only_second"})
-        super().__init__(plain, task, defaults)
-        self._column = task.column
-        if self.settings.truncation and "stride" not in plain.rules:  # A long question leaves short windows.
-            self.settings = replace(self.settings, truncation=replace(self.settings.truncation, stride_yields=True))
-        self._needs_raw_offsets = not self.engine.is_fast  # The library would otherwise be asked twice.
-
-    @property
-    def stored_labels(self) -> tuple[str, ...]:
-        return MARKS if self._column else ()
-
-    def check_selection(self, selection: Selection) -> Selection:
-        selection = super().check_selection(selection)
-        return replace(selection, also=(*selection.also, "question", "context"))
-
-    def _read_text(self, table: Table, selection: Selection, validate: bool) -> Inputs:
-        if not table.unnamed:
-            selection = replace(selection, text=selection.text or "question", pair=selection.pair or "context")
-        inputs = super()._read_text(table, selection, validate)
-        if inputs.second is None:
-            raise ValueError("AnswerSpans takes pairs of a question and its context, and these rows are single texts.")
-        if self._column is None:
-            return inputs
-        answers = python_values(table.values(self._find(table, self._column)))
-        size = common_size(inputs.sizes | {table.where(self._column): len(answers)})
-        gaps, spans = [*inputs.gaps, label_gaps(missing_in(answers))], np.full((size, 2), -1)
-        for row in usable_rows(size, gaps, self.settings.on_missing).tolist():
+    def read(self, reader: ColumnReader) -> None:
+        name, table = type(self.task).__name__, reader.table
+        reader.read_texts(self.spec.columns, name)
+        if "pair" not in reader.texts:
+            raise ValueError(f"{name} takes pairs of a question and its context, and these rows are single texts.")
+        if not self.spec.values:
+            return
+        column = table.find(self.spec.values["answers"], f"{name}'s column")
+        answers = python_values(table.values(column))
+        reader.note_size(table.where(column), len(answers))
+        reader.note_missing_labels(missing_in(answers))
+        spans = reader.task_data = np.full((len(answers), 2), _NO_ANSWER)
+        for row in reader.usable_rows().tolist():
             if not is_missing(answers[row]):
-                spans[row] = _byte_span(answers[row], inputs.second.string(row), row)
-        return inputs._replace(gaps=gaps, target=spans)
+                spans[row] = _byte_span(answers[row], reader.texts["pair"].string(row), row)
 
-    def keep(self, *, pair: bool) -> None:
-        """An answer may lie anywhere."""
+    def encode(self, rows: Rows) -> Sequences:
+        tools = self.tools
+        # An answer may lie anywhere, so the texts are read whole. Where the library tokenizes them anyway, it gives
+        # the offsets in the same call.
+        offsets = not tools.engine.is_fast
+        questions, contexts = (tools.tokenize(rows, role, offsets=offsets) for role in ("text", "pair"))
+        if rows.task_data is None:
+            return tools.fit(rows, questions, contexts)
 
-    def fit(self, columns: Columns, whole: Segments) -> Segments | Templated:
-        if columns.target is None:
-            return self.truncate(columns, whole)
-        questions, contexts, rows = whole
-        assert contexts is not None
-        assert columns.second is not None
-        owners = np.flatnonzero(columns.target[rows, 0] >= 0)
-        spans = token_spans(self.engine, columns.second.take(rows), contexts, owners, columns.target[rows[owners]])
-        for row in rows[owners[lengths_of(spans) < 1]][:1]:
-            raise ValueError(f"The answer of row {number(row)} has no tokens: the tokenizer drops all of it.")
-        # As labels, the two ends follow their tokens through windows and the template.
+        byte_spans = rows.task_data[rows.numbers]
+        answered = np.flatnonzero(byte_spans[:, 0] >= 0)
+        spans = token_spans(tools.engine, rows.texts("pair"), contexts, answered, byte_spans[answered])
+        lost = rows.numbers[answered[lengths_of(spans) < 1]]
+        if len(lost):
+            raise ValueError(f"The answer of row {number(lost[0])} has no tokens: the tokenizer drops all of it.")
+        # As labels, flags on the answer's two ends follow their tokens through the windows and the template.
         flags = np.zeros(len(contexts.ids), np.int32)
         flags[spans[:, 0]] = _START
         flags[spans[:, 1] - 1] |= _END
-        unflagged = np.zeros(len(questions.ids), np.int32)
-        flagged = Segments(questions._replace(labels=unflagged), contexts._replace(labels=flags), rows)
-        planes, rows = self.ready(self.truncate(columns, flagged))
-        return _with_marks(planes, rows)
+        return _with_positions(tools.templated(tools.fit(rows, questions, contexts._replace(labels=flags))))
 
 
-def _with_marks(planes: dict[str, Tokens], rows: Array) -> Templated:
+def _with_positions(flagged: Templated) -> Templated:
+    """Turns the plane of flags into each window's start and end position. Both are 0 if it lacks either flag."""
+    planes = dict(flagged.planes)
     flags, bounds, *_ = planes.pop("labels")
-    marks = np.full((2, len(rows)), -1, np.int32)
-    for mark, flag in zip(marks, (_START, _END), strict=True):
+    positions = np.full((2, len(flagged.rows)), -1, np.int32)
+    for own, flag in zip(positions, (_START, _END), strict=True):
         places = np.flatnonzero((flags != IGNORED) & (flags & flag > 0))
         windows = bounds[:, 1].searchsorted(places, "right")
-        mark[windows] = places - bounds[windows, 0]
-    marks[:, marks.min(axis=0) < 0] = 0
-    return Templated(planes | {name: Tokens.one_each(mark) for name, mark in zip(MARKS, marks, strict=True)}, rows)
+        own[windows] = places - bounds[windows, 0]
+    positions[:, positions.min(axis=0) < 0] = 0
+    planes |= {name: Tokens.one_each(own) for name, own in zip(MARKS, positions, strict=True)}
+    return Templated(planes, flagged.rows)

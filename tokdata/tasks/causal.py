@@ -4,15 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokdata.config.special import end_id
-from tokdata.config.template import FIRST
-from tokdata.core.jit import kernel
-from tokdata.core.planes import IGNORED
-from tokdata.core.ragged import Array, Segments, Templated, Tokens
-from tokdata.layout.write import joined
-from tokdata.pipeline.pipeline import Pipeline
-from tokdata.pipeline.task import DecoderPipeline, Task, TaskPipeline, closing
-from tokdata.source.columns import Columns
+from tokdata.core.planes import IDS, IGNORED
+from tokdata.core.ragged import Templated
+from tokdata.pipeline.output_layout import closing
+from tokdata.pipeline.rows import Rows
+from tokdata.pipeline.spec import Output, TaskSpec
+from tokdata.pipeline.task import BoundTask, Task
+from tokdata.pipeline.tools import Tools
+from tokdata.tasks.decoder import decoder_spec, without_end
 
 
 @dataclass(frozen=True)
@@ -24,44 +23,31 @@ class CausalLM(Task):
     [[5, 1, -100], [5, 6, 1]]
     """
 
-    def pipeline(self, plain: Pipeline) -> TaskPipeline:
-        return _CausalPipeline(plain, self)
+    def spec(self, tools: Tools) -> TaskSpec:
+        return decoder_spec(Output(labels="every_token"))
+
+    def bind(self, tools: Tools, spec: TaskSpec) -> BoundTask:
+        return _BoundCausalLM(self, tools, spec)
 
 
-@kernel
-def _trim(ids: Array, bounds: Array, end: int) -> None:
-    for row in range(len(bounds)):
-        while bounds[row, 1] > bounds[row, 0] and ids[bounds[row, 1] - 1] == end:
-            bounds[row, 1] -= 1
+class _BoundCausalLM(BoundTask):
+    def __init__(self, task: Task, tools: Tools, spec: TaskSpec) -> None:
+        super().__init__(task, tools, spec)
+        self._adds_end = tools.end_id not in closing(tools.first_layout.template(pair=False))
 
-
-def without_end(tokens: Tokens, end: int) -> Tokens:
-    """Less any end tokens that were typed at the end of the text."""
-    bounds = tokens.bounds.copy()
-    _trim(tokens.ids, bounds, end)
-    return tokens._replace(bounds=bounds)
-
-
-class _CausalPipeline(DecoderPipeline):
-    stored_labels = ()
-    has_ids_as_labels = True
-
-    def __init__(self, plain: Pipeline, task: CausalLM) -> None:
-        super().__init__(plain, task)
-        self._end = end_id(self.config, self.rules)
-        self._adds_end = self._end not in closing(self.template(pair=False))
-
-    def fit(self, columns: Columns, whole: Segments) -> Templated:
-        tokens = without_end(whole.first, self._end)
+    def encode(self, rows: Rows) -> Templated:
+        tools = self.tools
+        tokens = without_end(tools.tokenize(rows, limit=tools.token_limit()), tools.end_id)
         if self._adds_end:  # Before truncation, so that a document that is cut does not seem to end.
-            tokens = joined([FIRST, self._end], tokens)._replace(vanished=tokens.vanished)
-        return self._labelled(self.ready(self.truncate(columns, whole._replace(first=tokens))))
+            tokens = tools.join(tokens, tools.end_id)
+        return _with_ids_as_labels(tools.templated(tools.fit(rows, tokens)))
 
-    def _from_ready(self, ready: Templated) -> Templated:
-        return ready if "labels" in ready.planes else self._labelled(self.ready(ready))
+    def from_stored(self, stored: Templated) -> Templated:
+        return stored if "labels" in stored.planes else _with_ids_as_labels(self.tools.templated(stored))
 
-    def _labelled(self, ready: Templated) -> Templated:
-        labels = ready.planes["input_ids"]
-        if mask := ready.planes.get("attention_mask"):  # These rows were padded before.
-            labels = labels._replace(ids=np.where(mask.ids, labels.ids, IGNORED))
-        return ready._replace(planes=ready.planes | {"labels": labels})
+
+def _with_ids_as_labels(items: Templated) -> Templated:
+    labels = items.planes[IDS]
+    if mask := items.planes.get("attention_mask"):  # These rows were stored with their pads.
+        labels = labels._replace(ids=np.where(mask.ids, labels.ids, IGNORED))
+    return items._replace(planes=items.planes | {"labels": labels})

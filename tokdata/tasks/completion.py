@@ -5,16 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from tokdata.config.rules import Rules
-from tokdata.config.special import end_id
-from tokdata.config.template import FIRST, SECOND, Template
-from tokdata.core.planes import IGNORED
-from tokdata.core.ragged import Array, Segments, Templated, Texts, Tokens, lengths_of
+from tokdata.config.template import FIRST
+from tokdata.core.messages import numbered_by
+from tokdata.core.ragged import Templated, Tokens, lengths_of
 from tokdata.layout.write import joined
-from tokdata.pipeline.pipeline import Pipeline
+from tokdata.pipeline.rows import Rows
 from tokdata.pipeline.scored import scored_only
-from tokdata.pipeline.task import DecoderPipeline, Task, TaskPipeline, TextToTextPipeline, opening
-from tokdata.source.columns import Columns
-from tokdata.tasks.causal import without_end
+from tokdata.pipeline.spec import Output, TaskSpec
+from tokdata.pipeline.task import Task
+from tokdata.pipeline.tools import Tools
+from tokdata.source.text_template import FormattedTexts
+from tokdata.tasks.decoder import decoder_spec, without_end
 
 
 @dataclass(frozen=True)
@@ -32,53 +33,40 @@ class Completion(Task):
     column: str
     separator: str = ""
 
-    def pipeline(self, plain: Pipeline) -> TaskPipeline:
-        return _CompletionPipeline(plain, self)
+    def spec(self, tools: Tools) -> TaskSpec:
+        # The end of a prompt is what leads into the answer, so a long one loses its start.
+        side: Rules = {} if tools.rules.get("return_overflowing_tokens") else {"truncation_side": "left"}
+        return decoder_spec(
+            Output(labels="tokens", template="opening"), side, columns={"answer": self.column},
+            may_drop_rows=tools.settings.on_missing == "skip",
+        )  # fmt: skip
+
+    def encode(self, rows: Rows, tools: Tools) -> Templated:
+        prompts = self._prompts(rows, tools)
+        answers = tools.join(without_end(tools.tokenize(rows, "answer"), tools.end_id), tools.end_id)
+        prompts, answers = _cut(rows, tools, prompts, answers)
+        # Copied first, since the prompts' array may be far larger than the part that is left of them.
+        tokens = tools.join(joined([FIRST], prompts), answers.scored())
+        return scored_only(tools.templated(tools.fit(rows, tokens)), rows.numbers, tools.settings.on_missing)
+
+    def _prompts(self, rows: Rows, tools: Tools) -> Tokens:
+        if not self.separator:
+            return tools.tokenize(rows, limit=tools.token_limit())
+        separated = FormattedTexts("", [rows.texts(), self.separator.encode()]).take(np.arange(len(rows)))
+        with numbered_by(rows.numbers):
+            return tools.tokenize(tools.rows_of(separated), limit=tools.token_limit())
 
 
-class _CompletionPipeline(TextToTextPipeline, DecoderPipeline):
-    def __init__(self, plain: Pipeline, task: Completion) -> None:
-        # The end of a prompt is what leads into the answer.
-        side: Rules = {} if plain.rules.get("return_overflowing_tokens") else {"truncation_side": "left"}
-        super().__init__(plain, task, side)
-        self._separator = list(task.separator.encode())
-        self._end = end_id(self.config, self.rules)
-        self.may_leave_rows_out = self.settings.on_missing == "skip"
-
-    def template(self, *, pair: bool) -> Template:
-        return opening(super().template(pair=False))
-
-    def _encode_text(self, columns: Columns, rows: Array) -> Templated:
-        assert columns.second is not None
-        prompts = columns.first.take(rows)
-        if self._separator:
-            data, bounds, *_ = joined([FIRST, *self._separator], Tokens(*prompts), dtype=np.uint8)
-            prompts = Texts(np.frombuffer(data.data.toreadonly(), np.uint8), bounds)
-        answers = self.tokens_of(columns.second.take(rows), rows)
-        whole = Segments(self.tokens_of(prompts, rows, self.keep(pair=False)), answers, rows)
-        return self._joined(columns, whole)
-
-    def _joined(self, columns: Columns, whole: Segments) -> Templated:
-        assert whole.second is not None
-        self.loss.check(columns, whole)
-        prompts, answers = whole.first, joined([FIRST, self._end], without_end(whole.second, self._end))
-        truncate = self.layout(pair=False).truncate
-        if truncate and not truncate.rule.windows:
-            prompts, answers = self._cut(columns, whole.rows, prompts, answers)
-        prompts = joined([FIRST], prompts)
-        tokens = joined([FIRST, SECOND], prompts, answers)
-        labels = joined([FIRST, SECOND], prompts._replace(ids=np.full_like(prompts.ids, IGNORED)), answers)
-        sequences = Segments(tokens._replace(labels=labels.ids), None, whole.rows)
-        return scored_only(self.ready(self.truncate(columns, sequences)), whole.rows, self.settings.on_missing)
-
-    def _cut(self, columns: Columns, rows: Array, prompts: Tokens, answers: Tokens) -> tuple[Tokens, Tokens]:
-        truncate = self.layout(pair=False).truncate
-        assert truncate is not None
-        prompt_lengths, answer_lengths = lengths_of(prompts.bounds), lengths_of(answers.bounds)
-        is_cut = prompt_lengths + answer_lengths > truncate.budget
-        if not is_cut.any():
-            return prompts, answers
-        self.loss.report_cut(truncate.rule, columns.first, rows[is_cut.argmax()])
-        answer_lengths = np.minimum(answer_lengths, truncate.budget)
-        prompt_lengths = np.minimum(prompt_lengths, truncate.budget - answer_lengths)
-        return prompts.cut_to(prompt_lengths, truncate.rule.from_left), answers.cut_to(answer_lengths, False)
+def _cut(rows: Rows, tools: Tools, prompts: Tokens, answers: Tokens) -> tuple[Tokens, Tokens]:
+    """A row that is too long gives up its prompt first, and then the end of its answer."""
+    truncator = tools.first_layout.steps(pair=False).truncator
+    if truncator is None or truncator.rule.windows:
+        return prompts, answers
+    prompt_lengths, answer_lengths = lengths_of(prompts.bounds), lengths_of(answers.bounds)
+    is_cut = prompt_lengths + answer_lengths > truncator.budget
+    if not is_cut.any():
+        return prompts, answers
+    tools.loss.report_cut(truncator.rule, rows, rows.numbers[is_cut.argmax()])
+    answer_lengths = np.minimum(answer_lengths, truncator.budget)
+    prompt_lengths = np.minimum(prompt_lengths, truncator.budget - answer_lengths)
+    return prompts.cut_to(prompt_lengths, truncator.rule.from_left), answers.cut_to(answer_lengths, from_left=False)

@@ -16,8 +16,10 @@ from tokdata.core.jit import kernel, scrambled, signed, unsigned
 from tokdata.core.planes import IGNORED
 from tokdata.core.ragged import Array, Segments, Templated
 from tokdata.pipeline.checks import check_ids_unchanged
-from tokdata.pipeline.pipeline import Pipeline
-from tokdata.pipeline.task import Task, TaskPipeline
+from tokdata.pipeline.rows import Rows
+from tokdata.pipeline.spec import Output, TaskSpec
+from tokdata.pipeline.task import BoundTask, Task
+from tokdata.pipeline.tools import Tools
 from tokdata.tasks.word_starts import EVERY_TOKEN, word_rule
 
 _SPECIAL = -1
@@ -46,8 +48,14 @@ class MaskedLM(Task):
         if not 0 < self.probability <= 1:
             raise ValueError(f"probability must be above 0 and at most 1; got {self.probability}.")
 
-    def pipeline(self, plain: Pipeline) -> TaskPipeline:
-        return _MaskedPipeline(plain, self)
+    def spec(self, tools: Tools) -> TaskSpec:
+        return TaskSpec(
+            outputs=[Output(labels="masked")], takes_pairs=True, has_alignment=True, mask_probability=self.probability,
+            batch_options=f"{self.probability}, whole_word={self.whole_word}",
+        )  # fmt: skip
+
+    def bind(self, tools: Tools, spec: TaskSpec) -> BoundTask:
+        return _BoundMaskedLM(self, tools, spec)
 
 
 @kernel
@@ -55,7 +63,11 @@ def _mask(
     ids: Array, attention: Array, kinds: Array, starts: Array, ordinary: Array, mask: int, threshold: int, seed: int,
     labels: Array,
 ) -> bool:  # fmt: skip
-    """Returns False if there were tokens to choose from, and none was chosen."""
+    """Masks a matrix of ids in place, and fills `labels`. Returns False if it could have chosen a token, and did not.
+
+    `kinds` and `starts` are those of `_kinds`, and `ordinary` lists the ids that may replace a token. A word is chosen
+    if a random number of `_DRAW_BITS` bits is below `threshold`.
+    """
     has_tokens = has_labels = False
     for row in range(len(ids)):
         # The row's own ids go in, so that ranks with one seed do not mask the same places.
@@ -97,43 +109,41 @@ def _kinds(library: Library, *, whole_word: bool) -> tuple[Array, Array]:
 _word_kinds, _token_kinds = (once_for_each(partial(_kinds, whole_word=whole)) for whole in (True, False))
 
 
-class _MaskedPipeline(TaskPipeline):
-    takes_pairs = True
-    stored_labels = ()
-
-    def __init__(self, plain: Pipeline, task: MaskedLM) -> None:
-        super().__init__(plain, task)
-        library = self.config.library
+class _BoundMaskedLM(BoundTask):
+    def __init__(self, task: MaskedLM, tools: Tools, spec: TaskSpec) -> None:
+        super().__init__(task, tools, spec)
+        self._is_fixed = task.fixed
         # The seed, and each worker's count of batches. Shared, since a loader's workers are new in each epoch.
         self._random = SharedNumbers(MOST_WORKERS + 2)
         if task.seed is not None:
             self._random.values[0] = task.seed % 2**63
         elif not task.fixed:
             self._random.values[0] = int(torch.randint(2**62, ()))
-        self.origin = self.origin._replace(batch_options=f"{task.probability}, whole_word={task.whole_word}")
-        mask = mask_id(self.config, self.rules)
-        kinds, starts = (_word_kinds if task.whole_word else _token_kinds)(library)
+        mask = mask_id(tools.config, tools.rules)
+        kinds, starts = (_word_kinds if task.whole_word else _token_kinds)(tools.config.library)
         kinds = kinds.copy()
-        kinds[[mask, self.settings.padding.id]] = _SPECIAL
+        kinds[[mask, tools.settings.padding.id]] = _SPECIAL
         ordinary = np.flatnonzero(kinds[:, 0] != _SPECIAL)
         self._tables = kinds, starts, ordinary, mask, round(task.probability * 2**_DRAW_BITS)
 
-    def __copy__(self) -> "_MaskedPipeline":
+    def __copy__(self) -> "_BoundMaskedLM":
         """A copy counts its own batches, so that a validation pass cannot change the training masks."""
-        own = object.__new__(_MaskedPipeline)
+        own = object.__new__(_BoundMaskedLM)
         vars(own).update(vars(self), _random=copy.copy(self._random))
         return own
 
-    def _from_ready(self, ready: Templated) -> Templated:
-        if "labels" in ready.planes:
-            raise ValueError("These rows have labels, so they may be masked already. MaskedLM takes rows without.")
-        check_ids_unchanged(ready, self.config.library)
-        return ready
+    def encode(self, rows: Rows) -> Segments:
+        return self.tools.check_and_truncate(rows, self.tools.tokenize_text_and_pair(rows))
 
-    def pad(self, sequences: Segments | Templated, numbers: Array) -> dict[str, torch.Tensor]:
+    def from_stored(self, stored: Templated) -> Templated:
+        if "labels" in stored.planes:
+            raise ValueError("These rows have labels, so they may be masked already. MaskedLM takes rows without.")
+        check_ids_unchanged(stored, self.tools.config.library)
+        return stored
+
+    def after_padding(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """Fixed masks are drawn here, so that items have them too, whichever collator pads those."""
-        tensors = super().pad(sequences, numbers)
-        if not self.task.fixed:
+        if not self._is_fixed:
             return tensors
         ids, attention = tensors["input_ids"].numpy(), tensors["attention_mask"].numpy()
         labels = np.empty_like(ids)
@@ -143,7 +153,7 @@ class _MaskedPipeline(TaskPipeline):
         return tensors | {"labels": torch.from_numpy(labels)}
 
     def finish(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        if self.task.fixed:
+        if self._is_fixed:
             return tensors
         ids = tensors["input_ids"].numpy()
         labels = np.empty_like(ids)
@@ -169,5 +179,6 @@ class _MaskedPipeline(TaskPipeline):
 
 
 def _slot() -> int:
+    """Where this process counts its batches. Slot 0 holds the seed, and slot 1 is the main process's."""
     info = get_worker_info()
     return 2 + info.id % MOST_WORKERS if info else 1

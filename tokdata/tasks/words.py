@@ -7,17 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tokdata.config.library import Library, LibraryError, once_for_each
-from tokdata.config.template import FIRST, Trim, read_trims
+from tokdata.config.template import FIRST, read_trims
 from tokdata.core.messages import number, numbered_by
 from tokdata.core.planes import IGNORED
 from tokdata.core.ragged import Array, Segments, Texts, Tokens, bounds_of, lengths_of, positions_in
 from tokdata.layout.write import joined
-from tokdata.pipeline.pipeline import Pipeline
-from tokdata.pipeline.task import Task, TaskPipeline
-from tokdata.source.columns import Columns, Inputs, common_size, label_gaps
+from tokdata.pipeline.rows import Rows
+from tokdata.pipeline.spec import Output, TaskSpec
+from tokdata.pipeline.task import BoundTask, Task
+from tokdata.pipeline.tools import Tools
+from tokdata.source.column_reader import ColumnReader
 from tokdata.source.labels import read_tags
 from tokdata.source.lists import list_name, read_lists
-from tokdata.source.selection import Selection
 from tokdata.source.table import Table
 from tokdata.source.texts import read_texts
 
@@ -37,8 +38,17 @@ class WordLabels(Task):
     column: str | None = None
     all_tokens: bool = False
 
-    def pipeline(self, plain: Pipeline) -> TaskPipeline:
-        return _WordsPipeline(plain, self)
+    def spec(self, tools: Tools) -> TaskSpec:
+        return TaskSpec(
+            values={} if self.column is None else {"tags": self.column},
+            outputs=[Output(labels="none" if self.column is None else "tags")],
+            takes_classes=True,
+            refused_rules=["return_offsets_mapping"],
+            has_alignment=True,
+        )
+
+    def bind(self, tools: Tools, spec: TaskSpec) -> BoundTask:
+        return _BoundWordLabels(self, tools, spec)
 
 
 class _Words(NamedTuple):
@@ -63,110 +73,119 @@ def _expects_space(library: Library) -> bool:
 
 
 def _inner_tags(classes: Sequence[Any] | None) -> Array:
+    """For each class, the one that a word's later tokens get: I-X for B-X, and otherwise the same."""
     if classes is None:
         raise ValueError("all_tokens=True turns B tags to I, so it needs their names. Pass classes=.")
     names = list(map(str, classes))
     inner = ["I" + name[1:] if name == "B" or name.startswith(("B-", "B_")) else name for name in names]
-    for name in set(inner).difference(names):
-        raise ValueError(f"all_tokens=True turns B tags to I, but {name!r} is not one of the classes.")
+    if lacking := [name for name in inner if name not in names]:
+        raise ValueError(f"all_tokens=True turns B tags to I, but {lacking[0]!r} is not one of the classes.")
     return np.array([names.index(name) for name in inner], np.int32)
 
 
-class _WordsPipeline(TaskPipeline):
-    refused_rules = ("return_offsets_mapping",)
-    takes_classes = True
+class _Tokenized(NamedTuple):
+    tokens: Tokens
+    """Of whole rows."""
+    words: Array
+    """The rows' words, by their places among all the source's words."""
+    token_counts: Array
+    """For each of those words."""
 
-    def __init__(self, plain: Pipeline, task: WordLabels) -> None:
-        super().__init__(plain, task)
+
+class _BoundWordLabels(BoundTask):
+    def __init__(self, task: WordLabels, tools: Tools, spec: TaskSpec) -> None:
+        super().__init__(task, tools, spec)
         self._column, self._all_tokens = task.column, task.all_tokens
-        self._spaced = _expects_space(self.config.library)
+        self._expects_space = _expects_space(tools.config.library)
 
-    @property
-    def stored_labels(self) -> tuple[str, ...]:
-        return ("labels",) if self._column else ()
-
-    def _read_text(self, table: Table, selection: Selection, validate: bool) -> Inputs:
-        column = self._column and self._find(table, self._column)
-        name = list_name(table, selection.text, ("tokens", "words", "text"), taken=column)
+    def read(self, reader: ColumnReader) -> None:
+        table = reader.table
+        tags = None if self._column is None else table.find(self._column, f"{type(self.task).__name__}'s column")
+        name = list_name(table, reader.selection.text, ("tokens", "words", "text"), taken=tags)
         lists = table.values(name) if table.bare_rows is None else table.bare_rows
-        words, bounds, missing = read_lists(lists, table.where(name), "words")
-        owners = np.repeat(np.arange(len(bounds)), lengths_of(bounds))
-        with numbered_by(owners):
-            rows, texts = self._texts(words, bounds, name)
-        selection = replace(selection, text=None if table.unnamed else name)
-        gaps = [(missing, f"no words{table.where(name)}", "keep it as empty text")]
-        inputs = Inputs(selection, {table.where(name): len(bounds)}, gaps, rows, target=_Words(texts, bounds))
-        return self._with_tags(inputs, table, column, missing) if column else inputs
+        words, bounds, has_no_words = read_lists(lists, table.where(name), "words")
+        row_of_each_word = np.repeat(np.arange(len(bounds)), lengths_of(bounds))
+        with numbered_by(row_of_each_word):
+            reader.texts["text"], word_texts = self._texts(words, bounds, name)
+        reader.task_data = _Words(word_texts, bounds)
+        reader.selection = replace(reader.selection, text=None if table.unnamed else name)
+        reader.note_size(table.where(name), len(bounds))
+        reader.note_gaps(has_no_words, f"no words{table.where(name)}", "keep it as empty text")
+        if tags is not None:
+            self._read_tags(reader, tags, has_no_words)
 
-    def _with_tags(self, inputs: Inputs, table: Table, column: Any, no_words: Array) -> Inputs:
-        words, selection, where = inputs.target, inputs.selection, table.where(column)
-        values, bounds, no_tags = read_lists(table.values(column), where, "tags")
-        common_size(inputs.sizes | {where: len(bounds)})
-        word_counts, counts = lengths_of(words.bounds), lengths_of(bounds)
-        for row in np.flatnonzero((word_counts != counts) & ~no_tags & ~no_words)[:1]:
-            raise ValueError(f"Row {number(row)} has {word_counts[row]} words but {counts[row]} tags.")
-        owners, declared = np.repeat(np.arange(len(bounds)), counts), table.classes(column) or selection.declared
-        with numbered_by(owners):
-            numbers, absent, classes = read_tags(values, where, selection.classes, declared)
+    def _read_tags(self, reader: ColumnReader, column: Any, has_no_words: Array) -> None:
+        table, words, where = reader.table, reader.task_data, reader.table.where(column)
+        values, bounds, has_no_tags = read_lists(table.values(column), where, "tags")
+        reader.note_size(where, len(bounds))
+        reader.check_sizes()
+        word_counts, tag_counts = lengths_of(words.bounds), lengths_of(bounds)
+        is_unequal = (word_counts != tag_counts) & ~has_no_tags & ~has_no_words
+        if is_unequal.any():
+            row = is_unequal.argmax()
+            raise ValueError(f"Row {number(row)} has {word_counts[row]} words but {tag_counts[row]} tags.")
+
+        row_of_each_tag = np.repeat(np.arange(len(bounds)), tag_counts)
+        declared = table.classes(column) or reader.selection.declared
+        with numbered_by(row_of_each_tag):
+            numbers, is_absent, classes = read_tags(values, where, reader.selection.classes, declared)
         tags = np.full(word_counts.sum(), IGNORED, np.int32)
-        tags[np.repeat(~no_tags, word_counts)] = numbers[~no_words[owners]]
-        no_tags[owners[absent]] = True
+        tags[np.repeat(~has_no_tags, word_counts)] = numbers[~has_no_words[row_of_each_tag]]
+        has_no_tags[row_of_each_tag[is_absent]] = True
         later_tags = np.where(tags < 0, tags, _inner_tags(classes)[tags.clip(0)]) if self._all_tokens else None
-        return inputs._replace(
-            selection=replace(selection, classes=classes, declared=declared), classes=classes,
-            gaps=[*inputs.gaps, label_gaps(no_tags)], target=words._replace(tags=tags, later_tags=later_tags),
-        )  # fmt: skip
+        reader.task_data, reader.classes = words._replace(tags=tags, later_tags=later_tags), classes
+        reader.selection = replace(reader.selection, classes=classes, declared=declared)
+        reader.note_missing_labels(has_no_tags)
 
     def _texts(self, words: Any, bounds: Array, name: Any) -> tuple[Texts, Texts]:
-        """The rows and their words, in one buffer with a space before each word."""
-        table = Table([name], lambda _: words)
-        bare, missing = read_texts(table, name, validate=True)
-        for word in np.flatnonzero(missing)[:1] if missing is not None else ():
-            raise ValueError(f"Row {number(word)} has None among its words.")
-        data, spans, *_ = joined([ord(" "), FIRST], Tokens(*bare), dtype=np.uint8)
+        """The rows and their words, as two views of one buffer that has a space before each word."""
+        bare, missing = read_texts(Table([name], lambda _: words), name, validate=True)
+        if missing is not None and missing.any():
+            raise ValueError(f"Row {number(missing.argmax())} has None among its words.")
+        data, word_bounds, *_ = joined([ord(" "), FIRST], Tokens(*bare), dtype=np.uint8)
         data.flags.writeable = False
-        edges = np.append(0, spans[:, 1])[bounds]
-        edges[:, 0] += edges[:, 1] > edges[:, 0]
-        is_empty = lengths_of(spans) == 1
-        has_own_space = data[np.minimum(spans[:, 0] + 1, len(data) - 1)] == ord(" ")
-        spans[:, 0] += is_empty | has_own_space | (not self._spaced)
-        return Texts(data, edges), Texts(data, spans)
+        row_bounds = np.append(0, word_bounds[:, 1])[bounds]
+        row_bounds[row_bounds[:, 1] > row_bounds[:, 0], 0] += 1  # A row does not start with its first word's space.
+        is_empty = lengths_of(word_bounds) == 1
+        has_own_space = data[np.minimum(word_bounds[:, 0] + 1, len(data) - 1)] == ord(" ")
+        word_bounds[is_empty | has_own_space | (not self._expects_space), 0] += 1
+        return Texts(data, row_bounds), Texts(data, word_bounds)
 
-    def _by_word(
-        self, columns: Columns, rows: Array, trims: tuple[Trim, ...] | None = None
-    ) -> tuple[Tokens, Array, Array, Array]:
-        """The rows' tokens, their words' places and token counts, and each row's bounds among those words."""
-        words: _Words = columns.target
-        own = words.bounds[rows]
-        places, own = positions_in(own), bounds_of(lengths_of(own))
-        owners = np.repeat(np.arange(len(rows)), lengths_of(own))
-        with numbered_by(rows[owners]):
-            by_word = self.tokens_of(words.texts.take(places), np.arange(len(places)), trims=trims)
-        ids, spans, *_ = joined([FIRST], by_word)
-        vanished = None if by_word.vanished is None else np.bincount(owners, by_word.vanished, len(rows)) > 0
-        tokens = Tokens(ids, np.append(0, spans[:, 1])[own], vanished, by_word.offsets)
-        return tokens, places, lengths_of(spans), own
+    def _tokenize_each_word(self, rows: Rows, *, offsets: bool = False) -> _Tokenized:
+        words: _Words = rows.task_data
+        row_bounds = words.bounds[rows.numbers]
+        word_counts, places = lengths_of(row_bounds), positions_in(row_bounds)
+        row_of_each_word = np.repeat(np.arange(len(rows)), word_counts)
+        trims = read_trims(self.tools.config.library, False) if offsets else ()
+        with numbered_by(rows.numbers[row_of_each_word]):
+            each_word = Rows({"text": words.texts.take(places)}, np.arange(len(places)))
+            by_word = self.tools.tokenize_quietly(each_word, offsets=offsets, trims=trims)
+        ids, token_bounds, *_ = joined([FIRST], by_word)
+        vanished = None
+        if by_word.vanished is not None:
+            vanished = np.bincount(row_of_each_word, by_word.vanished, len(rows)) > 0
+        tokens = Tokens(ids, np.append(0, token_bounds[:, 1])[bounds_of(word_counts)], vanished, by_word.offsets)
+        return _Tokenized(tokens, places, lengths_of(token_bounds))
 
-    def _encode_text(self, columns: Columns, rows: Array) -> Segments:
-        return self.truncate(columns, self._tagged(columns, rows))
+    def encode(self, rows: Rows) -> Segments:
+        words: _Words = rows.task_data
+        tokens, places, counts = self._tokenize_each_word(rows)
+        if words.tags is not None:
+            later = np.full(len(places), IGNORED, np.int32) if words.later_tags is None else words.later_tags[places]
+            labels = np.repeat(later, counts)
+            first_tokens, has_tokens = counts.cumsum() - counts, counts > 0
+            labels[first_tokens[has_tokens]] = words.tags[places[has_tokens]]
+            tokens = tokens._replace(labels=labels)
+        return self.tools.check_and_truncate(rows, Segments(tokens, None, rows.numbers))
 
-    def _tagged(self, columns: Columns, rows: Array) -> Segments:
-        words: _Words = columns.target
-        tokens, places, counts, _ = self._by_word(columns, rows)
-        if words.tags is None:
-            return Segments(tokens, None, rows)
-        later = np.full(len(places), IGNORED, np.int32) if words.later_tags is None else words.later_tags[places]
-        labels = np.repeat(later, counts)
-        labels[(counts.cumsum() - counts)[counts > 0]] = words.tags[places[counts > 0]]
-        return Segments(tokens._replace(labels=labels), None, rows)
-
-    def placed(self, columns: Columns, row: int) -> Segments:
+    def tokens_with_offsets(self, row: Rows) -> Segments:
         """Offsets count from each word's own start, as the library's do."""
-        rows = np.array([row])
-        tokens, places, counts, _ = self._by_word(columns, rows, read_trims(self.config.library, False))
+        tokens, places, counts = self._tokenize_each_word(row, offsets=True)
         assert tokens.offsets is not None
-        texts = columns.target.texts.take(places)
-        previous_ends = np.append(columns.first.bounds[row, 0] - 1, texts.bounds[:-1, 1])
-        added = np.repeat(texts.bounds[:, 0] == previous_ends[: len(places)], counts)
-        offsets = np.maximum(tokens.offsets - added[:, None], 0)
-        return Segments(tokens._replace(offsets=offsets, labels=np.repeat(np.arange(len(places)), counts)), None, rows)
+        bounds = row.task_data.texts.bounds[places]
+        # A word that starts where the one before it ends includes the space that was put between them.
+        previous_ends = np.append(row.texts().bounds[0, 0] - 1, bounds[:-1, 1])[: len(places)]
+        has_added_space = np.repeat(bounds[:, 0] == previous_ends, counts)
+        offsets = np.maximum(tokens.offsets - has_added_space[:, None], 0)
+        word_ids = np.repeat(np.arange(len(places)), counts)
+        return Segments(tokens._replace(offsets=offsets, labels=word_ids), None, row.numbers)

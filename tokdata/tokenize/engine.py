@@ -1,5 +1,6 @@
 """Text to ids: by the fast path where the config has one, else through the library."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
@@ -65,6 +66,7 @@ class Engine:
 
     @property
     def has_alphabet(self) -> bool:
+        """Whether each character is one token, so that the fast path is a look-up in a table."""
         return not isinstance(self._plan, str) and not isinstance(self._plan.model, PieceTable)
 
     @property
@@ -72,37 +74,43 @@ class Engine:
         return f"library ({self._plan})" if isinstance(self._plan, str) else self._plan.name
 
     def tokenize(
-        self, texts: Texts, trims: tuple[Trim, ...] | None = None, keep: TokenLimit | None = None, store: Store = PLAIN
-    ) -> Tokens:
-        """With `trims`, even none, the tokens have offsets. With `keep`, a row may stop past that many tokens.
+        self, texts: Texts, *, offsets: bool = False, trims: tuple[Trim, ...] = (), limit: TokenLimit | None = None,
+        store: Store = PLAIN,
+    ) -> Tokens:  # fmt: skip
+        """With `offsets`, each token also gets its character span, and `trims` strip spaces from those spans.
 
-        Raises RowError, and MemoryError where the ids do not fit `store`.
+        With `limit`, a long row is read only until it has more tokens than truncation can leave. This raises RowError
+        for a row that the library fails on, and MemoryError where the ids do not fit `store`.
         """
-        groups = []
+        by_library = partial(self._by_library, trims=trims if offsets else None)
+        clipped = []
         # Offsets count from a row's start, so with them only its end can go unread.
-        if keep and longest_span(texts.bounds) > keep.long_row and (trims is None or not keep.from_end):
+        if limit and longest_span(texts.bounds) > limit.long_row and not (offsets and limit.from_end):
             with suppress(NoFastPath, LibraryError, RowError):
-                groups = self._clipped(texts, trims, keep, store)
-        fast = self._plan if trims is None else ""
-        if isinstance(fast, str):
-            return in_chunks(partial(self._by_library, trims=trims), texts, store, threads=False, settled=groups)
-        return in_chunks(partial(self._run_or_ask, fast), texts, store, threads=True, settled=groups)
+                clipped = self._clipped(texts, by_library if offsets else None, limit, store)
+        fast = None if offsets else self._plan
+        if isinstance(fast, Plan):
+            return in_chunks(partial(self._run_or_ask, fast), texts, store, threads=True, settled=clipped)
+        return in_chunks(by_library, texts, store, threads=False, settled=clipped)
 
-    def _clipped(self, texts: Texts, trims: tuple[Trim, ...] | None, keep: TokenLimit, store: Store) -> list[Group]:
+    def _clipped(
+        self, texts: Texts, with_offsets: Callable[[Texts], Tokens] | None, limit: TokenLimit, store: Store
+    ) -> list[Group]:
+        """The tokens of those long rows that can safely be read only in part."""
         if isinstance(self._plan, str):
             return []
         fast = self._plan
         if not self.has_alphabet:  # An alphabet's ids never depend on their neighbours.
-            fast = fast._replace(steps=[*fast.steps, partial(self._clipper.drop_edge, keep)])
+            fast = fast._replace(steps=[*fast.steps, partial(self._clipper.drop_edge, limit)])
 
         def tokenize(texts: Texts) -> Tokens:
-            sure = self._run(fast, texts)
-            if trims is None:
-                return sure
-            placed = self._by_library(texts, trims)
-            return placed.cut_to(lengths_of(sure.bounds), False)._replace(vanished=placed.vanished)
+            certain = self._run(fast, texts)
+            if with_offsets is None:
+                return certain
+            tokens = with_offsets(texts)
+            return tokens.cut_to(lengths_of(certain.bounds), False)._replace(vanished=tokens.vanished)
 
-        return self._clipper.settle(texts, keep, partial(in_chunks, tokenize, store=store, threads=trims is None))
+        return self._clipper.settle(texts, limit, partial(in_chunks, tokenize, store=store, threads=not with_offsets))
 
     def _run_or_ask(self, fast: Plan, texts: Texts) -> Tokens:
         try:
@@ -111,6 +119,7 @@ class Engine:
             return self._by_library(texts, None)
 
     def _run(self, fast: Plan, texts: Texts) -> Tokens:
+        """The fast path: each step cuts or edits the pieces of text, and the model gives their ids."""
         pieces = gather(texts)
         for step in fast.steps:
             pieces = step(pieces)

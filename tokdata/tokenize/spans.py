@@ -76,7 +76,7 @@ def token_spans(engine: Engine, texts: Texts, tokens: Tokens, owners: Array, spa
     doubtful = np.flatnonzero(unsure[owners])
     if len(doubtful):
         rows, places = np.unique(owners[doubtful], return_inverse=True)
-        placed = tokens.take(rows) if tokens.offsets is not None else engine.tokenize(texts.take(rows), ())
+        placed = tokens.take(rows) if tokens.offsets is not None else engine.tokenize(texts.take(rows), offsets=True)
         assert placed.offsets is not None
         edges = through[:, 1].reshape(-1, 2)
         for span, row, (first, last) in zip(doubtful, rows[places], placed.bounds[places], strict=True):

@@ -85,7 +85,9 @@ class Planner:
 
     def state_of(self, position: Position) -> State:
         runs = [run.options._asdict() | {"steps": run.steps} for run in position.runs]
-        return new_state("sampler", self.identity, epoch=position.epoch, done=runs, lengths=self._lengths(position))
+        return new_state(
+            "sampler", self.identity, epoch=position.epoch, done=runs, lengths=self.lengths_digest(position)
+        )
 
     def position_in(self, state: State) -> Position:
         check_state(state, "sampler", self.identity)
@@ -93,11 +95,14 @@ class Planner:
         position = Position(
             state["epoch"], tuple(Run(Options(*map(run.get, Options._fields)), run["steps"]) for run in runs)
         )
-        if state["lengths"] != self._lengths(position):
-            raise ValueError("The state was saved with other data: some row's length has changed.")
+        if state["lengths"] != self.lengths_digest(position):
+            raise ValueError(
+                "The state was saved with other data: some row's length has changed. Lengths that a random transform "
+                "decides cannot be used for by_length or max_tokens in a run that is to resume."
+            )
         return position
 
-    def _lengths(self, position: Position) -> str | None:
+    def lengths_digest(self, position: Position) -> str | None:
         """A fingerprint of the rows' lengths, if the position depends on them."""
         return self._digest_of_widths if any(run.options.needs_widths for run in position.runs) else None
 
@@ -106,13 +111,16 @@ class Planner:
         return digest(widths_of(self._dataset).astype(np.int32, copy=False))
 
 
-def widths_of(dataset: Any) -> Array:
+def widths_of(dataset: Any, *, holds_to_them: bool = False) -> Array:
+    """With `holds_to_them`, the dataset refuses any item that a transform later makes wider."""
     if isinstance(dataset, Subset):
-        return widths_of(dataset.dataset)[np.asarray(dataset.indices, np.int64)]
+        return widths_of(dataset.dataset, holds_to_them=holds_to_them)[np.asarray(dataset.indices, np.int64)]
     if isinstance(dataset, ConcatDataset):
-        return np.concatenate(list(map(widths_of, dataset.datasets)))
+        return np.concatenate([widths_of(part, holds_to_them=holds_to_them) for part in dataset.datasets])
     if not isinstance(dataset, Indexed):
         raise TypeError(f"by_length and max_tokens need a tokdata dataset; wrap the {type(dataset).__name__} in one.")
+    if holds_to_them:
+        dataset.hold_to_widths()
     return dataset.widths
 
 

@@ -2,15 +2,14 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch.utils.data import IterableDataset
-from torch.utils.data._utils import worker
 
+from tokdata.compat.loaders import as_if_outside_a_worker
 from tokdata.compat.shared_memory import SharedNumbers
 from tokdata.core.digest import digest
 from tokdata.core.messages import excerpt, rows_from
@@ -21,6 +20,7 @@ from tokdata.source.files.file import File
 from tokdata.source.files.whole import first_chunk
 from tokdata.source.fingerprint import data_fingerprint
 from tokdata.source.late import PartSelector, SearchLimitError, Select, search_files
+from tokdata.source.raw_rows import open_source
 from tokdata.source.selection import Selection
 from tokdata.source.table import Table, is_a, open_table
 
@@ -68,7 +68,7 @@ class FileParts(Parts):
 
     def read(self, part: int) -> Iterator[Portion]:
         file, own = self._parts[part]
-        for chunk in file.chunks(self.selection.wanted(), own):
+        for chunk in file.chunks(self.selection.columns_to_read(), own):
             with rows_from(chunk.first, file.path):
                 columns = self._selector.later(chunk, chunk.count)
             yield Portion(columns, columns.rows, chunk.first, file)
@@ -78,7 +78,7 @@ class TableParts(Parts):
     """A source with rows by number, in stretches of about a file's chunk."""
 
     def __init__(self, source: Any, select: Select, selection: Selection) -> None:
-        self._columns = self.head = columns = select(open_table(source), selection)
+        self._columns = self.head = columns = select(open_source(source), selection)
         self.selection = columns.selection
         self._stretches = np.split(columns.rows, columns.stretch_edges(columns.rows, limits.CHUNK_BYTES))
         self.sizes = [int(columns.weights(rows).sum()) for rows in self._stretches]
@@ -150,7 +150,7 @@ class IterableParts(Parts):
         first, batches = 0, self._batches()
         while True:
             with rows_from(first):
-                with _as_if_alone():
+                with as_if_outside_a_worker():
                     batch, count = next(batches, (None, 0))
                 if not count:
                     return
@@ -172,16 +172,6 @@ class IterableParts(Parts):
         rows = iter(source if isinstance(source, Iterable) else source())
         while batch := list(islice(rows, _ROWS_AT_ONCE)):
             yield batch, len(batch)
-
-
-@contextmanager
-def _as_if_alone() -> Iterator[None]:
-    """An iterable that shards itself among workers must give the one reader everything."""
-    info, worker._worker_info = worker._worker_info, None
-    try:
-        yield
-    finally:
-        worker._worker_info = info
 
 
 def is_read_in_order(source: Any) -> bool:

@@ -9,7 +9,7 @@ from tokdata.compat.loaders import is_read_by_a_loader
 from tokdata.compat.shared_memory import SharedNumbers
 from tokdata.core.digest import digest
 from tokdata.loading.streaming.parts import Portion
-from tokdata.loading.streaming.walk import Recipe
+from tokdata.loading.streaming.recipe import Recipe
 from tokdata.pipeline.lazy_items import StreamItem
 from tokdata.planning.agreement import Agreement
 from tokdata.planning.ranks import tokens_decide_the_items

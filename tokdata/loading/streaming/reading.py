@@ -4,17 +4,19 @@ import copy
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain
-from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 from torch.utils.data import get_worker_info
 
 from tokdata.compat.lightning import Restart
+from tokdata.compat.spawning import is_pickled_for_a_worker
 from tokdata.core.digest import digest
 from tokdata.loading.passes import Passes, check_one_reader
+from tokdata.loading.streaming.blocks import BlockMaker
 from tokdata.loading.streaming.epochs import StreamEpochs
 from tokdata.loading.streaming.ranks import SourceCheck
-from tokdata.loading.streaming.walk import Place, Recipe, Sharing, Walk
+from tokdata.loading.streaming.recipe import Place, Recipe
+from tokdata.loading.streaming.walk import Sharing, Walk
 from tokdata.pipeline.lazy_items import StreamItem
 from tokdata.planning.ranks import is_distributed
 from tokdata.planning.state import State, check_state, identity_of, new_state
@@ -23,8 +25,8 @@ from tokdata.planning.state import State, check_state, identity_of, new_state
 class Reading:
     """One reader's pass. A loader may make an iterator early or never use it, so it begins only at its first item."""
 
-    def __init__(self, place: Place, *, is_shared_out: bool) -> None:
-        self.place, self.is_shared_out = place, is_shared_out
+    def __init__(self, place: Place, *, is_dealt_by_accelerate: bool) -> None:
+        self.place, self.is_dealt_by_accelerate = place, is_dealt_by_accelerate
         self.loaded: State | None = None
         """The state that it carries on from."""
         self.walk: Walk | None = None
@@ -45,7 +47,7 @@ class Readings:
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker does not see the process group.
-        is_in_a_group = get_spawning_popen() is not None and is_distributed()
+        is_in_a_group = is_pickled_for_a_worker() and is_distributed()
         return {name: value for name, value in vars(self).items() if name != "identity"} | {
             "_is_in_a_group": is_in_a_group
         }
@@ -55,7 +57,8 @@ class Readings:
         recipe, packer = self._recipe, self._recipe.packer
         identity = identity_of(recipe.pipeline, recipe.parts.data)
         order = recipe.shuffle, recipe.seed, recipe.buffer_bytes, recipe.even
-        return identity | {"rules": digest(identity["rules"], *order, packer and (packer.length, packer.overflow))}
+        packing = (packer.length, packer.overflow) if packer else None
+        return identity | {"rules": digest(identity["rules"], *order, packing)}
 
     def choose(self, epoch: int) -> None:
         self.epochs.choose(epoch)
@@ -65,7 +68,7 @@ class Readings:
 
     def load(self, state: State, place: Place) -> None:
         check_state(state, "stream", self.identity)
-        self._recipe.pipeline.set_random_state(state["random"])
+        self._recipe.pipeline.bound.set_random_state(state["random"])
         self.passes.forget()
         self._has_begun = False
         self.loaded = copy.deepcopy(state) if state["position"] else None
@@ -97,12 +100,14 @@ class Readings:
         next_epoch = _epoch_after(loaded) if loaded else epoch + 1
         self.epochs.set_next(place.worker, next_epoch)
         self.epochs.note_reader(is_worker=get_worker_info() is not None)
-        checks_ranks = reading.is_shared_out and place.worker == 0
+        checks_ranks = (place.world_size > 1 or reading.is_dealt_by_accelerate) and place.worker == 0
         if checks_ranks:
             self._source_check.begin(digest(self.identity))
 
-        position, sharing = loaded and loaded["position"], self._old_sharing.get(epoch, Sharing())
-        reading.walk = Walk(self._recipe, place, epoch, position, sharing, self._source_check.check_first_rows)
+        position = loaded["position"] if loaded else None
+        blocks = BlockMaker(self._recipe, place, epoch, is_dealt_by_accelerate=reading.is_dealt_by_accelerate)
+        sharing, check_first_rows = self._old_sharing.get(epoch, Sharing()), self._source_check.check_first_rows
+        reading.walk = Walk(self._recipe, place, epoch, position, sharing, blocks, check_first_rows)
         if not loaded:
             self.passes.open.append(reading)
         if not (loaded and "next_epoch" in loaded):
@@ -147,8 +152,8 @@ class Readings:
         walk = reading.walk if reading else None
         epoch = walk.epoch if walk else self.epochs.next_of(place.worker)
         state = new_state(
-            "stream", self.identity, epoch=epoch, place=place._asdict(), position=walk and walk.position(),
-            random=self._recipe.pipeline.random_state(), **self._old_sharing.get(epoch, Sharing())._asdict(),
+            "stream", self.identity, epoch=epoch, place=place._asdict(), position=walk.position() if walk else None,
+            random=self._recipe.pipeline.bound.random_state(), **self._old_sharing.get(epoch, Sharing())._asdict(),
         )  # fmt: skip
         if reading and reading.is_finished:
             state["next_epoch"] = self.epochs.next_of(place.worker)

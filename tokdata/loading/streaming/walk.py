@@ -1,4 +1,8 @@
-"""One worker's pass over a stream, and the few numbers that say where it stands."""
+"""One worker's pass over a stream, and the few numbers that say where it stands.
+
+The source's parts are joined into runs, and each worker gets shares of those runs. It reads a share a block at a time,
+takes its rank's items from each block, and gathers blocks into a buffer, which it shuffles and hands out.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -10,42 +14,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tokdata.core.digest import digest
-from tokdata.core.messages import rows_from
-from tokdata.core.planes import SOURCE_FILE
-from tokdata.core.ragged import Templated, lengths_of
-from tokdata.loading.packing.packer import Packer
-from tokdata.loading.streaming.parts import Parts, Portion
+from tokdata.core.ragged import lengths_of
+from tokdata.loading.streaming.blocks import BlockMaker
+from tokdata.loading.streaming.parts import Portion
+from tokdata.loading.streaming.recipe import Place, Recipe
 from tokdata.pipeline.encoded import Encoded
 from tokdata.pipeline.lazy_items import StreamItem
-from tokdata.pipeline.pipeline import Pipeline
 from tokdata.planning.order import numbered, seed_of, shuffle
 from tokdata.planning.shares import Share, deal, runs_of
-from tokdata.source.labels import LabelType
-from tokdata.source.row_data import ColumnPicker
 
 _RUNS_AT_ONCE = 8
 _GOLDEN_RATIO = 0x9E3779B9
 """Its fraction, times 2**32."""
 _PACKS_AT_ONCE, _BYTES_A_TOKEN = 200, 4
-
-
-@dataclass(frozen=True)
-class Recipe:
-    pipeline: Pipeline
-    parts: Parts
-    label_type: LabelType
-    shuffle: bool
-    seed: int
-    buffer_bytes: int
-    even: bool
-    packer: Packer | None = None
-
-
-class Place(NamedTuple):
-    rank: int
-    world_size: int
-    worker: int
-    workers: int
 
 
 class Sharing(NamedTuple):
@@ -63,18 +44,20 @@ class _Reader:
     """How far one share has been read, in blocks, and in the items that they held for all ranks."""
 
     turn: int
+    """The share's place in this pass's order."""
     blocks: int = 0
     items: int = 0
 
 
 class Walk:
-    """No row's rank or worker depends on the epoch, so ranks that count epochs differently still never overlap."""
+    """A row goes to the same rank and worker in every epoch, so ranks that count epochs differently never overlap."""
 
     def __init__(
         self, recipe: Recipe, place: Place, epoch: int, position: dict[str, Any] | None, sharing: Sharing,
-        check_first_rows: Callable[[Portion], None],
+        block_maker: BlockMaker, check_first_rows: Callable[[Portion], None],
     ) -> None:  # fmt: skip
-        self._recipe, self.place, self.epoch, self._check_first_rows = recipe, place, epoch, check_first_rows
+        self._recipe, self.place, self.epoch = recipe, place, epoch
+        self._block_maker, self._check_first_rows = block_maker, check_first_rows
         self._least_bytes = recipe.packer.length * _PACKS_AT_ONCE * _BYTES_A_TOKEN if recipe.packer else 0
         self._runs, sizes = runs_of(recipe.parts.sizes, self._least_bytes)
         shares = [Share(run) for run in range(len(sizes))]
@@ -98,6 +81,8 @@ class Walk:
         self._opened, self._counts = self._start["opened"], np.array(self._start["counts"])
         self._readers = deque(self._open(_Reader(*numbers)) for numbers in self._start["readers"])
         self._spare: Encoded | None = None
+        """The item that fillers repeat."""
+        # The current buffer's size, and the positions in it that have not gone out yet.
         self._size, self._left = self._start["offset"], iter(range(0))
 
     def position(self) -> dict[str, Any]:
@@ -112,12 +97,15 @@ class Walk:
             readers = [[reader.turn, reader.blocks, reader.items] for reader, _ in self._readers]
             start = {"opened": self._opened, "readers": readers, "counts": self._counts.tolist(), "buffer": number}
             buffer = self._next_buffer(number)
-            found = buffer and _check(buffer)
+            found = None if buffer is None else _fingerprint(buffer)
             if check not in (None, found):
-                raise ValueError("The state was saved with other data, or with rows in another order.")
+                raise ValueError(
+                    "The state was saved with other data, with rows in another order, or under a transform that draws "
+                    "from a random generator of its own. Restore the old data, or start without the state."
+                )
             if buffer is None:
                 return
-            self._start, self._size = start | {"check": found}, len(buffer.sequences.rows)
+            self._start, self._size = start | {"check": found}, buffer.size
             self._left = iter(range(offset, self._size))
             yield map(StreamItem, repeat(buffer), self._left)
             del buffer
@@ -125,7 +113,8 @@ class Walk:
 
     def _next_buffer(self, number: int) -> Encoded | None:
         recipe, held, size = self._recipe, list[Encoded](), 0
-        while size <= recipe.buffer_bytes * recipe.shuffle and (block := self._next_block()):
+        most_bytes = recipe.buffer_bytes if recipe.shuffle else 0  # Without shuffling, a buffer is one block.
+        while size <= most_bytes and (block := self._next_block()):
             held.append(block.narrowed() if recipe.shuffle else block)
             size += held[-1].byte_count()
         if self._opened == len(self._shares) and not self._readers:
@@ -135,7 +124,7 @@ class Walk:
         buffer = held[0] if len(held) == 1 else Encoded.join(held)
         if not recipe.shuffle:
             return buffer
-        order = numbered(len(buffer.sequences.rows))
+        order = numbered(buffer.size)
         shuffle(order, seed_of(recipe.seed, self.epoch, *self.place, number))
         return buffer.take(order)
 
@@ -147,7 +136,7 @@ class Walk:
         self._counts[self._rank] += count
         if self._spare is None:  # The first share was empty, or was read before a resume.
             blocks = (block for turn in range(len(self._shares)) for _, block in self._blocks(_Reader(turn)))
-            self._spare = next(block for block in blocks if len(block.sequences.rows))
+            self._spare = next(block for block in blocks if block.size)
         return [self._spare.take(np.zeros(count, np.int64)).compact().as_fillers()]
 
     def _open(self, reader: _Reader) -> tuple[_Reader, Iterator[tuple[int, Encoded]]]:
@@ -167,7 +156,7 @@ class Walk:
                 continue
             self._readers.append((reader, blocks))
             number, block = numbered_block
-            count = len(block.sequences.rows)
+            count = block.size
             owners = (np.arange(count) + self._first_owner(reader, number)) % self._ranks
             reader.blocks, reader.items = number + 1, reader.items + count
             self._counts += np.bincount(owners, minlength=self._ranks)
@@ -183,7 +172,7 @@ class Walk:
 
     def _blocks(self, start: _Reader) -> Iterator[tuple[int, Encoded]]:
         """The blocks that are left of a share, each with its number."""
-        share, packer = self._shares[start.turn], self._recipe.packer
+        share = self._shares[start.turn]
         for number, portions in enumerate(self._groups(Share(share.run) if self._deals_blocks else share)):
             if self._deals_blocks and number % share.step != share.start:
                 continue
@@ -191,10 +180,8 @@ class Walk:
             needs_spare = self._fills and self._spare is None and start.turn == 0
             if number < start.blocks and not needs_spare:
                 continue
-            blocks = list(map(self._encoded, portions))
-            block = blocks[0] if len(blocks) == 1 else Encoded.join(blocks)
-            block = packer.pack_all(block) if packer else block
-            if needs_spare and len(block.sequences.rows):
+            block = self._block_maker.block_of(portions, (share.run, share.start, number))
+            if needs_spare and block.size:
                 self._spare = block.take(np.zeros(1, np.int64)).compact()
             if number >= start.blocks:
                 yield number, block
@@ -215,28 +202,9 @@ class Walk:
         if group:
             yield group
 
-    def _encoded(self, portion: Portion) -> Encoded:
-        columns, rows, first, file = portion
-        recipe = self._recipe
-        if recipe.packer:
-            recipe.packer.check_columns(columns, recipe.pipeline)
-        with rows_from(first, file and file.path):
-            block = Encoded(recipe.pipeline, columns.row_data, recipe.pipeline.encode(columns, rows)).compact()
-            row_data = block.row_data
-            labels = None if row_data.labels is None else recipe.label_type(row_data.labels)
-        assert row_data.numbers is not None
-        files = (
-            {SOURCE_FILE: ColumnPicker([str(file.path)] * len(row_data.numbers))}
-            if file and recipe.parts.names_files
-            else {}
-        )
-        return block._replace(
-            row_data=row_data._replace(labels=labels, kept=row_data.kept | files, numbers=row_data.numbers + first)
-        )
 
-
-def _check(buffer: Encoded) -> str:
-    ready = buffer.sequences
-    assert isinstance(ready, Templated)
-    ids, bounds, *_ = ready.planes["input_ids"]
-    return digest(buffer.row_data.numbers_of(ready.rows), lengths_of(bounds), ids[:4096].astype(np.int64))
+def _fingerprint(buffer: Encoded) -> str:
+    """By this, a resumed pass knows that it has made the same buffer again."""
+    templated = buffer.templated
+    ids, bounds, *_ = templated.planes["input_ids"]
+    return digest(buffer.row_data.numbers_of(templated.rows), lengths_of(bounds), ids[:4096].astype(np.int64))

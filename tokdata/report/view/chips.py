@@ -11,8 +11,9 @@ from tokdata.config.library import Library
 from tokdata.config.spelling import Spelling
 from tokdata.config.template import FIRST, SECOND, read_template
 from tokdata.core.messages import excerpt
-from tokdata.core.planes import IGNORED, MARKS, SOURCE_ROW
+from tokdata.core.planes import IDS, IGNORED, MARKS, SOURCE_ROW
 from tokdata.pipeline.batch import Batch
+from tokdata.pipeline.origin import Origin, OutputKind
 from tokdata.report.view.page import render
 
 _ROWS_OPEN, _ROWS_FOLDED = 6, 26
@@ -39,9 +40,11 @@ class Line(NamedTuple):
     label: str
 
 
-class _Reader:
+class _Speller:
+    """Says how to show a tokenizer's ids. With no tokenizer, it shows the numbers."""
+
     def __init__(self, library: Library | None) -> None:
-        self._library, self._spelling = library, library and Spelling(library)
+        self._library, self._spelling = library, Spelling(library) if library else None
         self._special = library.special_ids if library else frozenset()
 
     def texts(self, ids: Sequence[int]) -> list[str]:
@@ -61,7 +64,10 @@ class _Reader:
         return f"id {token}" + (f": {self._library.token_of(token)}" if self._library else "")
 
     def second_start(self, ids: list[int], types: list[int]) -> int:
-        """By the type ids or, where a template gives both texts the same, by the tokens between them."""
+        """Where a pair's second text starts, or the row's length if it has none.
+
+        That is told by the type ids or, where a template gives both texts the same, by the tokens between them.
+        """
         if len(set(types)) > 1 or self._library is None:
             return next((at for at, kind in enumerate(types) if kind != types[0]), len(ids))
         try:
@@ -78,6 +84,7 @@ class _Reader:
 
 
 def _real_places(row: dict[str, Any], is_packed: bool) -> list[bool]:
+    """Whether each position holds a token, and not a pad."""
     if not is_packed:
         return list(map(bool, row.get("attention_mask", [1] * len(row["input_ids"]))))
     # A pack's pads are its last document, with one id throughout and nothing scored.
@@ -86,37 +93,53 @@ def _real_places(row: dict[str, Any], is_packed: bool) -> list[bool]:
     return [at < last or not are_pads for at in range(len(ids))]
 
 
-def _chips(row: dict[str, Any], reader: _Reader, task: str, is_packed: bool) -> Iterator[Chip]:
+def _chips(
+    row: dict[str, Any], speller: _Speller, output: OutputKind, *, is_packed: bool, may_be_pair: bool
+) -> Iterator[Chip]:
+    """`row` has one output's tensors, as lists and under their plain names."""
     ids, real = row["input_ids"], _real_places(row, is_packed)
-    labels = row.get("labels") if _has_token_labels(row, task) else None
-    first_real = real.index(True) if True in real else 0
-    own = slice(first_real, first_real + sum(real))
-    can_be_pair = not is_packed and task in ("", "MaskedLM", "AnswerSpans")
-    second = first_real + reader.second_start(ids[own], row.get("token_type_ids", [])[own]) if can_be_pair else len(ids)
-    start, end = (row.get(name, -1) for name in MARKS)
-    for at, (token, text) in enumerate(zip(ids, reader.texts(ids), strict=True)):
+    labels = row["labels"] if _has_token_labels(row) else [IGNORED] * len(ids)
+    second_start = len(ids)
+    if may_be_pair and not is_packed:
+        first_real = real.index(True) if True in real else 0
+        unpadded = slice(first_real, first_real + sum(real))
+        second_start = first_real + speller.second_start(ids[unpadded], row.get("token_type_ids", [])[unpadded])
+    span_start, span_end = (row.get(name, -1) for name in MARKS)
+    for at, (token, text, label) in enumerate(zip(ids, speller.texts(ids), labels, strict=True)):
         if not real[at]:
-            yield Chip(text, ("pad",), reader.hover(token))
+            yield Chip(text, ("pad",), speller.hover(token))
             continue
         if is_packed and at and row["position_ids"][at] == 0:
             yield Chip("", ("boundary",), LEGEND["boundary"])
-        kinds, hover, note = reader.kinds(token), reader.hover(token), ""
-        kinds += ("second",) * (at >= second and "special" not in kinds)
-        label = labels[at] if labels else IGNORED
-        if label != IGNORED and task == "MaskedLM":
-            kinds, note = (*kinds, "masked", "scored"), reader.texts([label])[0]
-        elif label != IGNORED or start <= at <= end:
-            kinds, note = (*kinds, "scored"), str(label) * (task == "WordLabels" or label not in (token, IGNORED))
-        yield Chip(text, kinds, hover + f", label {label}" * (label != IGNORED), note)
+        kinds, hover, note = list(speller.kinds(token)), speller.hover(token), ""
+        if at >= second_start and "special" not in kinds:
+            kinds.append("second")
+        if label != IGNORED:
+            hover += f", label {label}"
+            if output.labels == "masked":
+                kinds.append("masked")
+                note = speller.texts([label])[0]
+            elif output.labels == "tags" or label != token:
+                note = str(label)
+        if label != IGNORED or span_start <= at <= span_end:
+            kinds.append("scored")
+        yield Chip(text, tuple(kinds), hover, note)
 
 
-def _has_token_labels(row: dict[str, Any], task: str) -> bool:
+def _target_chips(labels: list[int], speller: _Speller) -> Iterator[Chip]:
+    ids = [token for token in labels if token != IGNORED]
+    for token, text in zip(ids, speller.texts(ids), strict=True):
+        yield Chip(text, (*speller.kinds(token), "scored"), speller.hover(token))
+
+
+def _has_token_labels(row: dict[str, Any]) -> bool:
     labels = row.get("labels")
     is_list = isinstance(labels, list) and all(isinstance(label, int) for label in labels)
-    return is_list and task != "Seq2Seq" and len(row["labels"]) == len(row["input_ids"])
+    return is_list and len(row["labels"]) == len(row["input_ids"])
 
 
 def _folded(chips: Iterator[Chip]) -> list[Chip]:
+    """With each run of pads as one chip, and the middle of a very long row left out."""
     shown = []
     for is_pad, group in groupby(chips, lambda chip: chip.kinds == ("pad",)):
         run = list(group)
@@ -127,33 +150,42 @@ def _folded(chips: Iterator[Chip]) -> list[Chip]:
     return shown
 
 
-def _line(batch: Batch, place: int, reader: _Reader, task: str) -> Line:
-    row = {name: value[place].tolist() for name, value in batch.items() if _is_by_row(name, value, batch)}
-    chips, target, label = _folded(_chips(row, reader, task, "use_cache" in batch)), [], ""
-    if task == "Seq2Seq" and "labels" in row:
-        ids = [token for token in row["labels"] if token != IGNORED]
-        pairs = zip(ids, reader.texts(ids), strict=True)
-        target = _folded(Chip(text, (*reader.kinds(id), "scored"), reader.hover(id)) for id, text in pairs)
-    elif "labels" in row and not _has_token_labels(row, task):
-        label = f"{row['labels']:g}" if isinstance(row["labels"], float) else excerpt(row["labels"])
+def _lines(batch: Batch, place: int, origin: Origin, speller: _Speller) -> list[Line]:
+    """One for each input sequence of a row. The last also shows the row's target and its label."""
+    count = len(batch[origin.outputs[0].prefix + IDS])
+    row = {name: value[place].tolist() for name, value in batch.items() if _is_by_row(name, value, count)}
+    targets = [row.pop(output.name) for output in origin.outputs if output.ids_only and output.name in row]
     source = batch.extras[SOURCE_ROW][place] if SOURCE_ROW in batch.extras else place
-    return Line(f"{len(source)} docs" if isinstance(source, list) else f"row {source}", chips, target, label)
+    title = f"{len(source)} docs" if isinstance(source, list) else f"row {source}"
+    lines = []
+    for output in origin.outputs:
+        if output.prefix + IDS in row:
+            own = {name.removeprefix(output.prefix): row[name] for name in row if name.startswith(output.prefix)}
+            chips = _chips(own, speller, output, is_packed="use_cache" in batch, may_be_pair=origin.may_be_pair)
+            lines.append(Line(f"{title} {output.name}".strip(), _folded(chips), [], ""))
+    label = ""
+    if "labels" in row and not (IDS in row and _has_token_labels(row)):
+        label = f"{row['labels']:g}" if isinstance(row["labels"], float) else excerpt(row["labels"])
+    target = [chip for labels in targets for chip in _folded(_target_chips(labels, speller))]
+    return [*lines[:-1], lines[-1]._replace(target=target, label=label)]
 
 
-def _is_by_row(name: str, value: Any, batch: Batch) -> bool:
-    return (
-        torch.is_tensor(value)
-        and value.shape[:1] == batch["input_ids"].shape[:1]
-        and not name.startswith("cu_seq_lens")
-    )
+def _is_by_row(name: str, value: Any, count: int) -> bool:
+    """Whether it is a tensor with an entry for each row of the batch."""
+    return torch.is_tensor(value) and value.shape[:1] == (count,) and not name.startswith("cu_seq_lens")
 
 
-def batch_html(batch: Batch) -> str:
-    library, task = batch.origin[:2] if batch.origin else (None, "")
-    reader, count = _Reader(library), len(batch["input_ids"])
-    lines = [_line(batch, place, reader, task) for place in range(min(count, _ROWS_OPEN + _ROWS_FOLDED))]
-    kinds = {kind for line in lines for chip in line.chips + line.target for kind in chip.kinds}
+def batch_html(batch: Batch) -> str | None:
+    """None for a batch that has no matrix of ids to draw."""
+    origin = batch.origin or Origin(None)
+    ids = batch.get(origin.outputs[0].prefix + IDS)
+    if ids is None or getattr(ids, "ndim", 0) != 2:
+        return None
+    speller = _Speller(origin.library)
+    rows = [_lines(batch, place, origin, speller) for place in range(min(len(ids), _ROWS_OPEN + _ROWS_FOLDED))]
+    lines, folded = ([line for row in part for line in row] for part in (rows[:_ROWS_OPEN], rows[_ROWS_OPEN:]))
+    kinds = {kind for line in lines + folded for chip in line.chips + line.target for kind in chip.kinds}
     return render(
-        "batch", title=repr(batch)[1:-1], lines=lines[:_ROWS_OPEN], folded=lines[_ROWS_OPEN:], rest=count - len(lines),
-        legend={kind: name for kind, name in LEGEND.items() if kind in kinds},
+        "batch", title=repr(batch)[1:-1], lines=lines, folded=folded, rest=len(ids) - len(rows),
+        folded_rows=len(rows[_ROWS_OPEN:]), legend={kind: name for kind, name in LEGEND.items() if kind in kinds},
     )  # fmt: skip

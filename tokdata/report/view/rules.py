@@ -73,7 +73,7 @@ def _template_rules(pipeline: Pipeline) -> list[Rule]:
     else:
         origin = DEFAULT
     rules = [Rule("template", _template_text(pipeline, pair=False), origin)]
-    if getattr(pipeline, "takes_pairs", True):
+    if pipeline.spec.takes_pairs:
         rules.append(Rule("pair template", _template_text(pipeline, pair=True), origin))
     return rules
 

@@ -1,0 +1,123 @@
+"""`transform=`, and a `datasets.Dataset`'s own."""
+
+import copy
+import random
+
+import datasets
+import pytest
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+from tests.helpers.checks import batches, lists
+from tokdata import CausalLM, Collator, Encoder, TokenBatchSampler, TokenizingDataset, TokenizingStream
+
+ROWS = [{"text": "a " * (1 + row % 5), "y": row % 2} for row in range(300)]
+ENCODER = Encoder("wordlevel")
+
+
+def longer(row):
+    return {"text": row["text"] + "b", "y": 1 - row["y"]}
+
+
+def random_words(row):
+    return {"text": " ".join(random.choices(["a", "b"], k=12))}
+
+
+def random_length(row):
+    return {"text": "a " * random.randint(1, 30)}
+
+
+def all_lists(data, **options):
+    return list(map(lists, batches(data, **options)))
+
+
+@pytest.mark.parametrize("kind", [TokenizingDataset, TokenizingStream])
+def test_it_equals_changing_the_rows_first(kind):
+    expected = all_lists(kind(list(map(longer, ROWS)), ENCODER, labels="y"))
+    assert all_lists(kind(ROWS, ENCODER, labels="y", transform=longer)) == expected
+
+
+def test_the_collator_and_the_mapper_apply_it_once():
+    expected = lists(Collator(ENCODER, labels="y")(list(map(longer, ROWS))))
+    collate = Collator(ENCODER, labels="y", transform=longer)
+    assert lists(collate(ROWS)) == expected
+    assert lists(collate(list(TokenizingDataset(ROWS, ENCODER, labels="y", transform=longer)))) == expected
+    mapped = datasets.Dataset.from_list(ROWS).map(ENCODER.mapper(labels="y", transform=longer), batched=True)
+    assert lists(Collator(ENCODER)(list(mapped))) == expected
+
+
+@pytest.mark.parametrize("kind", [TokenizingDataset, TokenizingStream])
+@pytest.mark.parametrize("workers", [0, 2])
+def test_random_results_are_new_in_each_epoch(kind, workers):
+    data = kind(ROWS, ENCODER, transform=random_words, task=CausalLM())
+    first, second, third = (all_lists(data, num_workers=workers) for _ in range(3))
+    assert first != second != third != first
+
+
+def test_it_may_give_ids_and_labels():
+    def own_ids(row):
+        return {"input_ids": [5] * (1 + row["y"]), "labels": [6] * (1 + row["y"])}
+
+    dataset = TokenizingDataset(ROWS, ENCODER, transform=own_ids)
+    batch = lists(dataset.collate(dataset[:2]))
+    assert (batch["input_ids"], batch["labels"]) == ([[5, 0], [5, 5]], [[6, -100], [6, 6]])
+
+
+def test_it_cannot_change_the_source():
+    def appending(row):
+        row["words"].append("b")
+        return {"text": " ".join(row["words"])}
+
+    dataset = TokenizingDataset([{"words": ["a"]}], ENCODER, transform=appending)
+    assert [dataset[0]["input_ids"].tolist() for _ in range(2)] == [[5, 6], [5, 6]]
+
+
+def test_a_failure_names_the_row():
+    dataset = TokenizingDataset({"n": [1] * 99 + [0]}, ENCODER, transform=lambda row: {"text": "a" * (1 // row["n"])})
+    with pytest.raises(ZeroDivisionError, match="row 99"):
+        dataset[99]
+    with pytest.raises(TypeError, match="must return a dict"):
+        TokenizingDataset(ROWS, ENCODER, transform=lambda row: row["text"])
+
+
+def read_by_plan(plan, transform):
+    windows = {"max_length": 8, "return_overflowing_tokens": True} if plan == "windows" else {}
+    dataset = TokenizingDataset(ROWS, ENCODER, transform=transform, task=CausalLM(), **windows)
+    if plan == "max_tokens":
+        return [dataset.collate(dataset[items]) for items in TokenBatchSampler(dataset, max_tokens=64, by_length=True)]
+    return batches(dataset.pack(32) if plan == "packs" else dataset)
+
+
+@pytest.mark.parametrize("plan", ["max_tokens", "packs", "windows"])
+def test_a_read_that_does_not_fit_the_plan_is_an_error(plan):
+    random.seed(0)
+    assert read_by_plan(plan, random_words)
+    with pytest.raises(ValueError, match=r"Row \d+ .*transform"):
+        read_by_plan(plan, random_length)
+
+
+@pytest.mark.parametrize("packs", [False, True])
+def test_a_stream_resumes_with_the_same_random_rows(packs):
+    def loader():
+        stream = TokenizingStream(ROWS, ENCODER, transform=random_length, task=CausalLM(), shuffle=True)
+        stream = stream.pack(32) if packs else stream
+        return StatefulDataLoader(stream, batch_size=16, collate_fn=stream.collate)
+
+    whole, resumed = loader(), loader()
+    steps = [(batch["input_ids"].tolist(), copy.deepcopy(whole.state_dict())) for batch in whole]
+    resumed.load_state_dict(steps[3][1])
+    assert [batch["input_ids"].tolist() for batch in resumed] == [ids for ids, _ in steps[4:]]
+
+
+def test_ranks_may_not_share_out_packs_of_random_rows():
+    stream = TokenizingStream(ROWS, ENCODER, transform=random_length, task=CausalLM(), rank=0, world_size=2)
+    with pytest.raises(ValueError, match="even=False"):
+        batches(stream.pack(32))
+
+
+@pytest.mark.parametrize("kind", [TokenizingDataset, TokenizingStream])
+def test_a_datasets_own_transform_comes_first(kind):
+    source = datasets.Dataset.from_list(ROWS).shuffle(0)
+    own = source.with_transform(lambda batch: {"text": ["b " + text for text in batch["text"]], "y": batch["y"]})
+    expected = all_lists(kind([longer(row) for row in own], ENCODER, labels="y"))
+    assert all_lists(kind(own, ENCODER, labels="y", transform=longer)) == expected
+    assert all_lists(kind(own, ENCODER)) == all_lists(kind(list(own), ENCODER))

@@ -1,0 +1,31 @@
+"""What `transformers.Trainer` does not pass on. It is read from the call stack, so it serves only to raise errors."""
+
+import inspect
+from collections.abc import Collection
+
+from tokdata.compat.stack import frames_in, is_called_by
+
+
+def check_nothing_asked_for(left_out: Collection[object]) -> None:
+    """Refuse to leave out a column that the model's `forward` names. It would arrive as None, with no word said."""
+    frame = next(frames_in("transformers.trainer"), None) if left_out else None
+    model = None if frame is None else getattr(frame.f_locals.get("self"), "model", None)
+    if model is None:
+        return
+    if hasattr(model, "get_base_model"):  # A PEFT model takes any argument, and passes it on.
+        model = model.get_base_model()
+    for name in inspect.signature(model.forward).parameters:
+        if name in left_out:
+            raise ValueError(
+                f"The model's forward asks for {name!r}, and the rows have such a column, but it would not reach the "
+                f"model. Pass inputs=[{name!r}] to the dataset, stream or collator, or remove the column."
+            )
+
+
+def check_not_trainers_copy() -> None:
+    """For a batch with no extras. `Trainer` makes one as it moves the tensors, so it may have been a filler."""
+    if is_called_by("transformers.trainer"):
+        raise ValueError(
+            "Trainer has copied this batch without its extras, so it no longer says whether it is a filler. Read "
+            "is_filler in training_step or prediction_step, which come before the copy."
+        )

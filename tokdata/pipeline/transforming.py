@@ -1,0 +1,104 @@
+"""Selects from rows that a transform changes each time they are read."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from tokdata.core.messages import numbered_by
+from tokdata.core.ragged import Array
+from tokdata.pipeline.selecting import holds_ids, select_ids, select_text
+from tokdata.pipeline.task import BoundTask
+from tokdata.source.column_reader import common_size
+from tokdata.source.columns import Columns
+from tokdata.source.raw_rows import DatasetWithTransform, RawRows
+from tokdata.source.row_data import RowData
+from tokdata.source.selection import Selection
+from tokdata.source.table import PAIR, Table, as_column, table_of_rows
+
+_SAMPLED_ROWS = 64
+
+
+def is_transformed(table: Table, selection: Selection) -> bool:
+    return selection.transform is not None or isinstance(table, DatasetWithTransform)
+
+
+def select_raw(bound: BoundTask, table: Table, selection: Selection) -> Columns:
+    """Columns that hold only the untransformed rows. `select_transformed` takes some of those further."""
+    labels = None
+    if _are_values(selection):
+        labels, selection = as_column(selection.labels, "labels"), replace(selection, labels="labels")
+    if table.unnamed and PAIR in table.names and bound.spec.takes_pairs:
+        selection = replace(selection, pair=selection.pair or PAIR)
+    raw = RawRows(table, labels, may_be_pairs=bound.spec.takes_pairs)
+    rows = np.arange(common_size(raw.sizes))
+    return Columns({}, None, None, RowData(None, {}), selection, None, rows, table.names, table.mapped_files, raw)
+
+
+def with_sample(bound: BoundTask, columns: Columns) -> Columns:
+    """Transforms a few rows from all over the source, to settle the text column and the classes, and to find faults."""
+    if len(columns.rows) == 0 or columns.selection.is_sampled:
+        return columns
+    some_rows = columns.rows[:: len(columns.rows) // _SAMPLED_ROWS + 1]
+    sample = select_transformed(bound, columns, some_rows, looks_for_classes=True)
+    selection = replace(sample.selection, transform=columns.selection.transform, is_sampled=True)
+    return replace(columns, selection=selection, classes=sample.classes, names=sample.names, transformed_sample=sample)
+
+
+def select_transformed(
+    bound: BoundTask, columns: Columns, rows: Array, *, text_only: bool = False, looks_for_classes: bool = False
+) -> Columns:
+    """Columns of just these rows, in their order. `row_data.numbers` gives each one's row in the source."""
+    raw, selection = columns.raw, replace(columns.selection, transform=None)
+    assert raw is not None
+    columns.check_unchanged(rows)
+    dicts, returned = raw.transformed(rows, columns.selection.transform)
+    table = table_of_rows(dicts)
+    if looks_for_classes:
+        table.features = _declared_classes(raw, rows, table)
+    gave_ids = bound.spec.outputs[0].ids_name in returned
+    with numbered_by(rows):
+        if gave_ids or (not text_only and holds_ids(table, selection, bound.spec)):
+            selected = select_ids(bound, table, selection, validate=True)
+        else:
+            selected = select_text(bound, table, selection, validate=True)
+    return replace(selected, row_data=selected.row_data._replace(numbers=rows))
+
+
+class _ClassLabel:
+    """Stands for the `datasets` feature of that name."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.names = names
+
+
+def _declared_classes(raw: RawRows, rows: Array, table: Table) -> dict[str, _ClassLabel]:
+    classes = {name: raw.classes(name, rows, table.values(name)) for name in table.names}
+    return {name: _ClassLabel(names) for name, names in classes.items() if names is not None}
+
+
+def _are_values(selection: Selection) -> bool:
+    """Whether `labels=` holds the labels themselves, and not the names of columns."""
+    labels = selection.labels
+    if labels is None or isinstance(labels, str | int):
+        return False
+    are_names = isinstance(labels, list | tuple) and all(isinstance(name, str) for name in labels)
+    return not are_names or selection.classes is not None
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Within this, the global generators of Python, NumPy and torch start from `seed`. They are put back afterwards."""
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        torch.set_rng_state(states[2])
