@@ -16,7 +16,7 @@ from transformers.trainer_pt_utils import LengthGroupedSampler
 from trl import pack_dataset
 
 from benchmarks.cells import config_path, corpus
-from benchmarks.doors import one_pass, timed
+from benchmarks.entry_points import one_pass, timed
 from tokdata import CausalLM, Encoder, TokenBatchSampler, TokenizingDataset
 
 PLAN = """

@@ -1,4 +1,4 @@
-"""Every feature through every door, as a multiple of the usual way's speed: python -m benchmarks.sweep DATA"""
+"""Every feature through every entry point, as a multiple of the usual way's speed: python -m benchmarks.sweep DATA"""
 
 import argparse
 import json
@@ -77,8 +77,8 @@ def through_trainer(data, collate):
     own.accelerator._dataloaders.clear()
 
 
-class Doors:
-    """Each door gives tokdata's way and the usual one, as functions that take rows and return what is to be timed."""
+class Entries:
+    """Each entry gives tokdata's way and the usual one, as functions that take rows and return what is to be timed."""
 
     def __init__(self, feature):
         self.pack, options = feature.pack, dict(feature.options)
@@ -91,8 +91,8 @@ class Doors:
     def collator(self):
         return Collator(self.encoder, **self.options)
 
-    def ours(self, door, source):
-        data = door(source, self.encoder, **self.options)
+    def ours(self, entry, source):
+        data = entry(source, self.encoder, **self.options)
         return data.pack(self.pack) if self.pack else data
 
     def usual_collate(self, rows):
@@ -178,15 +178,16 @@ class Doors:
         return [lambda rows, way=way: partial(way, change(datasets.Dataset.from_list(rows))) for way in (ours, usual)]
 
 
-DOORS = {
-    "`encoder()`": Doors.call, "`dataset[i]`": Doors.items, "loader": Doors.loader,
-    "2 workers": partial(Doors.loader, workers=2), "`Collator`, text": Doors.collator_on_text,
-    "`Collator`, ids": Doors.collator_on_ids, "`Trainer`": Doors.trainer, "`map`": Doors.map, "stream": Doors.stream,
+ENTRIES = {
+    "`encoder()`": Entries.call, "`dataset[i]`": Entries.items, "loader": Entries.loader,
+    "2 workers": partial(Entries.loader, workers=2), "`Collator`, text": Entries.collator_on_text,
+    "`Collator`, ids": Entries.collator_on_ids, "`Trainer`": Entries.trainer, "`map`": Entries.map,
+    "stream": Entries.stream,
 }  # fmt: skip
 
 
 def others():
-    """What has one door only."""
+    """What has one entry only."""
     tokenizer, encoder = usual_tokenizer("bert"), Encoder(loaded("bert"), max_length=512)
 
     def decoding(decode, rows):
@@ -244,17 +245,21 @@ def main():
     parser.add_argument("folder", type=Path, help="holds banking77_train.csv and xquad_zh.jsonl")
     parser.add_argument("--tables", nargs="+", default=TABLES, help="each as data:rows")
     parser.add_argument("--features", nargs="+", default=[*FEATURES, "decode", "report", "command line"])
-    parser.add_argument("--doors", nargs="+", default=list(DOORS), choices=DOORS)
+    parser.add_argument("--entries", nargs="+", default=list(ENTRIES), choices=ENTRIES)
     arguments = parser.parse_args()
     for table in arguments.tables:
         kind, size = table.split(":")
         texts, size = texts_of(kind, arguments.folder), int(size)
-        print(f"\n| {kind}, {size:,} |", " | ".join(arguments.doors), "|\n" + "|---" * (len(arguments.doors) + 1) + "|")
+        print(
+            f"\n| {kind}, {size:,} |",
+            " | ".join(arguments.entries),
+            "|\n" + "|---" * (len(arguments.entries) + 1) + "|",
+        )
         for name in arguments.features:
             rows = [ROWS[FEATURES.get(name, FEATURES["plain"]).row](*pair) for pair in pairwise(texts)]
             if name in FEATURES:
-                doors = Doors(FEATURES[name])
-                cells = [ratio(DOORS[door](doors), rows, size) for door in arguments.doors]
+                entries = Entries(FEATURES[name])
+                cells = [ratio(ENTRIES[entry](entries), rows, size) for entry in arguments.entries]
             else:  # A command's time is mostly its start, so both get the whole input.
                 cells = [ratio(others()[name], rows, size, size if name == "command line" else USUAL_ROWS)]
             print(f"| {name} |", " | ".join(cells), "|", flush=True)

@@ -11,7 +11,7 @@ from transformers import AutoTokenizer
 
 from benchmarks import usual_tasks as usual
 from benchmarks.cells import HUB, corpus
-from benchmarks.doors import one_pass, report, timed
+from benchmarks.entry_points import one_pass, report, timed
 from tokdata import AnswerSpans, CausalLM, Chat, Completion, Encoder, MaskedLM, Seq2Seq, TokenizingDataset, WordLabels
 
 

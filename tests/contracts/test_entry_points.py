@@ -1,4 +1,4 @@
-"""For a random config, rules and task, every door gives the same rows, or all refuse alike."""
+"""For a random config, rules and task, every entry gives the same rows, or all refuse alike."""
 
 import json
 import pickle
@@ -67,7 +67,7 @@ def whole(data):
     return lists((batches(data, 10_000) or [data.collate([])])[0])
 
 
-def doors(rows, encoder, use, path):
+def entries(rows, encoder, use, path):
     raw = datasets.Dataset.from_list(rows)
     path.write_text("\n".join(map(json.dumps, rows)))
 
@@ -93,7 +93,7 @@ def doors(rows, encoder, use, path):
 @expects_loss
 @settings(max_examples=200)
 @given(st.sampled_from(SHAPES), rules, extra_rules, st.sampled_from(USES), st.randoms(use_true_random=True))
-def test_every_door_agrees(shape, rules, extra_rules, use, rng):
+def test_every_entry_agrees(shape, rules, extra_rules, use, rng):
     try:
         encoder = Encoder(encoder_of(shape), **rules, **{f"return_{name}": True for name in extra_rules})
     except ValueError as error:
@@ -101,9 +101,9 @@ def test_every_door_agrees(shape, rules, extra_rules, use, rng):
         return
     results = {}
     with tempfile.TemporaryDirectory() as folder:
-        for name, door in doors([row_of(rng) for _ in range(5)], encoder, use, Path(folder, "a.jsonl")).items():
+        for name, entry in entries([row_of(rng) for _ in range(5)], encoder, use, Path(folder, "a.jsonl")).items():
             try:
-                results[name] = door()
+                results[name] = entry()
             except ValueError as error:
                 results[name] = {"refused": str(error)}
     expected = results["dataset"]
@@ -123,7 +123,7 @@ def test_every_door_agrees(shape, rules, extra_rules, use, rng):
         ({"return_overflowing_tokens": True, "truncation": "error", "max_length": 9}, "needs truncation"),
     ],
 )
-@pytest.mark.parametrize("door", [TokenizingDataset, TokenizingStream])
-def test_what_makes_no_sense_is_refused_at_construction(door, options, message):
+@pytest.mark.parametrize("entry", [TokenizingDataset, TokenizingStream])
+def test_what_makes_no_sense_is_refused_at_construction(entry, options, message):
     with pytest.raises(ValueError, match=message):
-        door({"text": ["a"], "y": ["b"]}, "wordlevel", **options)
+        entry({"text": ["a"], "y": ["b"]}, "wordlevel", **options)

@@ -69,9 +69,9 @@ if __name__ == "__main__":
     accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(dispatch_batches=False))
     own, once = {"rank": dist.get_rank(), "world_size": 2}, {"rank": 0, "world_size": 1}
     dataset = TokenizingDataset("a.txt", "wordlevel")
-    for door in (lambda: TokenizingStream("a.txt", "wordlevel"), lambda: sampled(batch_size=5)):
+    for entry in (lambda: TokenizingStream("a.txt", "wordlevel"), lambda: sampled(batch_size=5)):
         with pytest.raises(ValueError, match="(?s)Plain DDP.*Accelerate or Trainer"):
-            door()
+            entry()
     for loader in (sampled(batch_size=5, **own), streamed(TokenizingStream("a.txt", "wordlevel", **own))):
         with pytest.raises(ValueError, match="would lose rows"):
             list(accelerator.prepare(loader))

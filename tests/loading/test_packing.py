@@ -28,7 +28,7 @@ from tokdata import (
 from tokdata.loading.packing.safety import SAFE_MODELS
 from tokdata.planning.packs import plan_packs
 
-DOORS = [TokenizingDataset, TokenizingStream]
+ENTRIES = [TokenizingDataset, TokenizingStream]
 TEXTS = ["abcdefghijklmnopqrstuvw"[number % 7 :][: 1 + number * 5 % 13] for number in range(30)]
 
 
@@ -40,10 +40,10 @@ def packed_batch(data):
     return batch
 
 
-@pytest.mark.parametrize("door", DOORS)
+@pytest.mark.parametrize("entry", ENTRIES)
 @pytest.mark.parametrize("source", [["a b", "ab a"], {"input_ids": [[5, 6], [7, 5]]}])
-def test_positions_restart_and_first_labels_are_ignored(door, source):
-    batch = packed_batch(door(source, "wordlevel").pack(4, return_flash_attn_kwargs=False))
+def test_positions_restart_and_first_labels_are_ignored(entry, source):
+    batch = packed_batch(entry(source, "wordlevel").pack(4, return_flash_attn_kwargs=False))
     assert lists(batch) == {"input_ids": [[5, 6, 7, 5]], "position_ids": [[0, 1, 0, 1]], "labels": [[-100, 6, -100, 5]]}
     assert batch.extras == {"source_row": [[0, 1]]}
 
@@ -75,25 +75,25 @@ def test_the_plan_is_best_fit_and_loses_no_token(lengths, length):
     assert sorted(rooms) == best_fit(plan.sizes.tolist(), length)
 
 
-@pytest.mark.parametrize("door", DOORS)
+@pytest.mark.parametrize("entry", ENTRIES)
 @pytest.mark.parametrize(
     ("overflow", "expected"),
     [("split", [[5, 6, 7, 5], [6, 1, 7, 1]]), ("truncate", [[5, 6, 7, 5], [7, 1, 0, 0]]), ("drop", [[7, 1, 0, 0]])],
 )
-def test_overflow(door, overflow, expected):
-    documents = door(["a b ab a b", "ab"], "wordlevel", task=CausalLM())
+def test_overflow(entry, overflow, expected):
+    documents = entry(["a b ab a b", "ab"], "wordlevel", task=CausalLM())
     assert packed_batch(documents.pack(4, overflow))["input_ids"].tolist() == expected
     with pytest.raises(ValueError, match="Row 0 has 6 tokens"):
         packed_batch(documents.pack(4, "error"))
 
 
-@pytest.mark.parametrize("door", DOORS)
-def test_a_conversation_is_never_split_or_cut_to_nothing(door):
+@pytest.mark.parametrize("entry", ENTRIES)
+def test_a_conversation_is_never_split_or_cut_to_nothing(entry):
     encoder = Encoder("wordlevel", chat_template="{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}")
     rows = datasets.Dataset.from_dict({"messages": [chat("a", "b"), chat("a a a a", "b")]})
     for source in (rows, rows.map(encoder.mapper(task=Chat()), batched=True)):
         for task in (Chat(), None) if "labels" in source.column_names else (Chat(),):
-            documents = door(source, encoder, task=task)
+            documents = entry(source, encoder, task=task)
             assert packed_batch(documents.pack(11))["labels"].tolist() == [[-100, -100, 6, 1, *[-100] * 5, 6, 1]]
             with pytest.raises(ValueError, match=r"Row 1 has 7 tokens.*never split"):
                 packed_batch(documents.pack(5))
@@ -157,11 +157,11 @@ def test_each_documents_logits_are_those_that_it_has_alone(kind, attention, flas
 
 
 @pytest.mark.filterwarnings("ignore:.*pin_memory.* no accelerator")
-@pytest.mark.parametrize("door", DOORS)
-def test_trainer_keeps_documents_apart(door, tmp_path):
+@pytest.mark.parametrize("entry", ENTRIES)
+def test_trainer_keeps_documents_apart(entry, tmp_path):
     rows = {"text": TEXTS, "answer": TEXTS[::-1]}
     documents, model = TokenizingDataset(rows, "bytelevel", task=Completion("answer")), model_of("llama")
-    packed = door(rows, "bytelevel", task=Completion("answer")).pack(90, return_flash_attn_kwargs=False)
+    packed = entry(rows, "bytelevel", task=Completion("answer")).pack(90, return_flash_attn_kwargs=False)
     arguments = TrainingArguments(tmp_path, max_steps=3, per_device_eval_batch_size=99, use_cache=True)
     trainer = Trainer(model, arguments, train_dataset=packed, eval_dataset=packed, data_collator=packed.collate)
     trainer.train()
@@ -188,10 +188,10 @@ def test_other_collate_functions_and_lost_positions_are_refused():
         packed.collate([{"input_ids": packed[0]["input_ids"]}])
 
 
-@pytest.mark.parametrize("door", DOORS)
+@pytest.mark.parametrize("entry", ENTRIES)
 @pytest.mark.parametrize("kind", ["bloom", "mpt", "mamba", "lfm2"])
-def test_a_model_that_is_not_known_to_be_safe(config_file, door, kind):
-    documents = door(["a"], config_file("wordlevel", files={"config.json": {"model_type": kind}}), task=CausalLM())
+def test_a_model_that_is_not_known_to_be_safe(config_file, entry, kind):
+    documents = entry(["a"], config_file("wordlevel", files={"config.json": {"model_type": kind}}), task=CausalLM())
     with pytest.raises(ValueError, match=f"'{kind}' .* allow_cross_document_attention=True"):
         documents.pack(4)
     assert len(list(documents.pack(4, allow_cross_document_attention=True))) == 1
@@ -204,10 +204,10 @@ def test_what_cannot_be_packed(options):
 
 
 @pytest.mark.filterwarnings("ignore:.*pin_memory.* no accelerator")
-@pytest.mark.parametrize("door", DOORS)
-def test_trainers_padding_collator_is_refused(door, tmp_path):
+@pytest.mark.parametrize("entry", ENTRIES)
+def test_trainers_padding_collator_is_refused(entry, tmp_path):
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=library_tokenizer("bytelevel"), pad_token="<pad>")
-    packed = door(TEXTS, "bytelevel").pack(40, return_flash_attn_kwargs=False)
+    packed = entry(TEXTS, "bytelevel").pack(40, return_flash_attn_kwargs=False)
     arguments = TrainingArguments(tmp_path, max_steps=1)
     with pytest.raises(ValueError, match=r"data_collator=packed\.collate"):
         Trainer(model_of("llama"), arguments, train_dataset=packed, processing_class=tokenizer).train()

@@ -96,26 +96,26 @@ def test_nothing_is_tokenized_just_to_skip_it(kind, monkeypatch):
     assert 0 < sum(counts) < len(TEXTS) / 2
 
 
-def doors(texts=TEXTS, tokenizer=ENCODER, **rules):
+def entries(texts=TEXTS, tokenizer=ENCODER, **rules):
     dataset = TokenizingDataset(texts, tokenizer, task=CausalLM(), **rules)
     stream = TokenizingStream(texts, tokenizer, task=CausalLM(), shuffle=True, buffer_bytes=1500, **rules)
     return {"sampler": TokenBatchSampler(dataset, max_tokens=60, by_length=True), "dataset": dataset, "stream": stream}
 
 
-@pytest.mark.parametrize("door", ["sampler", "dataset", "stream"])
-def test_a_state_is_small_and_plain_and_refuses_anything_else(door):
-    own = doors()[door]
+@pytest.mark.parametrize("entry", ["sampler", "dataset", "stream"])
+def test_a_state_is_small_and_plain_and_refuses_anything_else(entry):
+    own = entries()[entry]
     next(iter(own))
     state = json.loads(json.dumps(own.state_dict()))
     assert len(json.dumps(state)) < 600
-    doors()[door].load_state_dict(state)
+    entries()[entry].load_state_dict(state)
     for other, message in [
-        (doors([*TEXTS[:-1], "x" + TEXTS[-1][1:]]), "other data"),
-        (doors(tokenizer="wordlevel"), "another tokenizer"),
-        (doors(max_length=5), "other rules"),
+        (entries([*TEXTS[:-1], "x" + TEXTS[-1][1:]]), "other data"),
+        (entries(tokenizer="wordlevel"), "another tokenizer"),
+        (entries(max_length=5), "other rules"),
     ]:
         with pytest.raises(ValueError, match=message):
-            other[door].load_state_dict(state)
+            other[entry].load_state_dict(state)
     with pytest.raises(ValueError, match="Upgrade tokdata"):
         own.load_state_dict(state | {"version": 2})
     with pytest.raises(ValueError, match="not the state of"):
@@ -134,21 +134,21 @@ def test_a_stream_refuses_another_iterable_and_another_rank():
             list(other)
 
 
-def rest_of(door):
-    return [item if isinstance(item, list) else item.extras["source_row"] for item in door]
+def rest_of(entry):
+    return [item if isinstance(item, list) else item.extras["source_row"] for item in entry]
 
 
 def test_states_of_format_1_resume():
     for name, saved in json.loads(STORED.read_text()).items():
-        door = doors()[name]
-        door.load_state_dict(saved["state"])
-        assert rest_of(door) == saved["rest"]
+        entry = entries()[name]
+        entry.load_state_dict(saved["state"])
+        assert rest_of(entry) == saved["rest"]
 
 
 def test_accelerates_count_of_epochs_does_not_undo_a_resume():
     from accelerate import Accelerator
 
-    saved, resumed = doors()["sampler"], doors()["sampler"]
+    saved, resumed = entries()["sampler"], entries()["sampler"]
     saved.set_epoch(1)
     expected = list(saved)[2:]
     resumed.load_state_dict(saved.state_dict(2))

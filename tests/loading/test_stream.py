@@ -102,8 +102,8 @@ def test_batches_and_items_equal_the_datasets(tmp_path, rules):
     path = tmp_path / "a.csv"
     pd.DataFrame({"text": PROSE, "y": range(len(PROSE)), "id": PROSE}).to_csv(path, index=False)
     stream, dataset = (
-        door(path, library_tokenizer("bert"), labels="y", keep="id", **rules)
-        for door in (TokenizingStream, TokenizingDataset)
+        entry(path, library_tokenizer("bert"), labels="y", keep="id", **rules)
+        for entry in (TokenizingStream, TokenizingDataset)
     )
     for ours, theirs in zip(batches(stream), batches(dataset), strict=True):
         assert (lists(ours), ours.extras["id"]) == (lists(theirs), theirs.extras["id"])

@@ -73,16 +73,16 @@ def test_cuts_windows_skips_and_classes():
     assert (real(batch), batch["labels"].tolist(), dataset.classes) == ([[5, 6], [5], [6]], [1, 1, 0], ["y", "x"])
 
 
-@pytest.mark.parametrize("door", [TokenizingDataset, TokenizingStream])
-def test_another_tokenizer_is_refused_and_another_form_of_the_same_is_not(door):
+@pytest.mark.parametrize("entry", [TokenizingDataset, TokenizingStream])
+def test_another_tokenizer_is_refused_and_another_form_of_the_same_is_not(entry):
     encode(tokenizer=BERT)
     for same in (library_tokenizer("bert"), AutoTokenizer.from_pretrained(BERT), library_tokenizer("minilm")):
-        assert next(iter(door("out", same)))["input_ids"][:3].tolist() == [101, 11113, 102]
+        assert next(iter(entry("out", same)))["input_ids"][:3].tolist() == [101, 11113, 102]
     cased = library_tokenizer("bert")
     cased.normalizer.lowercase = False
     for source, other in [("out", "smiles"), ("out/*.parquet", cased)]:
         with pytest.raises(ValueError, match="another tokenizer"):
-            door(source, other)
+            entry(source, other)
 
 
 @expects_loss

@@ -1,4 +1,4 @@
-"""Every task through every door, into a small real model and into `Trainer`."""
+"""Every task through every entry, into a small real model and into `Trainer`."""
 
 import pickle
 
@@ -56,7 +56,7 @@ RULES = [
 
 @pytest.mark.parametrize("rules", RULES)
 @pytest.mark.parametrize("name", TASKS)
-def test_every_door_gives_the_same_batch(name, rules, tmp_path, monkeypatch):
+def test_every_entry_gives_the_same_batch(name, rules, tmp_path, monkeypatch):
     options, encoder = TASKS[name][0], Encoder("bytelevel", **rules)
 
     def whole(data):
@@ -113,15 +113,15 @@ def test_the_loss_falls(name):
 
 
 @pytest.mark.filterwarnings("ignore:.*pin_memory.* no accelerator")
-@pytest.mark.parametrize("door", ["dataset", "stream", "map"])
+@pytest.mark.parametrize("entry", ["dataset", "stream", "map"])
 @pytest.mark.parametrize("name", TASKS)
-def test_trainer_takes_it(name, door, tmp_path):
+def test_trainer_takes_it(name, entry, tmp_path):
     options = TASKS[name][0]
-    if door == "map":
+    if entry == "map":
         data = datasets.Dataset.from_list(ROWS).map(Encoder("bytelevel").mapper(**options), batched=True)
         collate = Collator("bytelevel", **options)
     else:
-        data = {"dataset": TokenizingDataset, "stream": TokenizingStream}[door](ROWS, "bytelevel", **options)
+        data = {"dataset": TokenizingDataset, "stream": TokenizingStream}[entry](ROWS, "bytelevel", **options)
         collate = data.collate
     arguments = TrainingArguments(tmp_path, max_steps=12, learning_rate=0.01, save_strategy="no")
     trainer = Trainer(small_model(name), arguments, train_dataset=data, eval_dataset=data, data_collator=collate)

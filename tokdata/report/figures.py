@@ -1,5 +1,6 @@
 """A report's figures, as plain values."""
 
+import math
 import string
 import warnings
 from itertools import pairwise
@@ -45,12 +46,15 @@ def config_figures(pipeline: Pipeline, *, probe: bool) -> Figures:
 
 def _histogram(lengths: Array, limit: int | None) -> list[dict[str, int]]:
     """Even bins for nearly all rows, one for the long tail, and an edge at the limit."""
-    least, most, common = int(lengths.min()), int(lengths.max()), int(np.quantile(lengths, 0.995, method="higher"))
-    step = 2 ** int(np.ceil(np.log2(max((common - least) / _BINS, 1))))
-    tops = {*range((least + step - 1) // step * step, common + step, step), most, limit or most}
+    least, most = int(lengths.min()), int(lengths.max())
+    common = int(np.quantile(lengths, 0.995, method="higher"))
+    step = 2 ** int(np.ceil(np.log2(max((common - least) / _BINS, 1))))  # A power of two gives round edges.
+    first_top = math.ceil(least / step) * step
+    tops = {*range(first_top, common + step, step), most, limit or most}
     edges = [least - 1, *sorted(top for top in tops if least <= top <= most)]
     counts = np.bincount(np.searchsorted(edges, lengths), minlength=len(edges))[1:].tolist()
-    return [{"from": a + 1, "to": b, "rows": n} for (a, b), n in zip(pairwise(edges), counts, strict=True)]
+    bins = zip(pairwise(edges), counts, strict=True)
+    return [{"from": below + 1, "to": top, "rows": count} for (below, top), count in bins]
 
 
 def _limit_of(settings: Settings) -> int | None:
@@ -68,7 +72,9 @@ def _padding(pipeline: Pipeline, lengths: Array, batch_size: int) -> Figures:
         items, bounds, _ = plan(numbered(len(lengths)), lengths if by_length else None, options, 0)
         starts = np.sort(bounds[:, 0, 0])
         widths = np.maximum.reduceat(lengths[items], starts).astype(np.int64)
-        return float(1 - tokens / max((widths + -widths % padding.multiple) @ np.diff(starts, append=len(items)), 1))
+        widths += -widths % padding.multiple  # Up to the next multiple.
+        rows_in_batch = np.diff(starts, append=len(items))
+        return float(1 - tokens / max(widths @ rows_in_batch, 1))
 
     may_split = pipeline.spec.packable and pipeline.spec.scores_every_token
     pack = max(limit or 0, _SHORTEST_PACK, 0 if may_split else int(lengths.max()))
@@ -76,11 +82,12 @@ def _padding(pipeline: Pipeline, lengths: Array, batch_size: int) -> Figures:
     packs = len(plan_packs(lengths, pack, "split").edges) - 1
     shares = {
         "fixed": 1 - tokens / max(width * len(lengths), 1),
-        "longest": in_batches(False),
-        "by_length": in_batches(True),
+        "longest": in_batches(by_length=False),
+        "by_length": in_batches(by_length=True),
+        "packed": 1 - tokens / max(packs * pack, 1),
     }
-    shares["packed"] = 1 - tokens / max(packs * pack, 1)
-    return {"batch_size": batch_size, "width": width, "pack_length": pack} | {k: max(v, 0.0) for k, v in shares.items()}
+    sizes: Figures = {"batch_size": batch_size, "width": width, "pack_length": pack}
+    return sizes | {way: max(share, 0.0) for way, share in shares.items()}
 
 
 def _scored(pipeline: Pipeline, survey: Survey) -> float | None:
@@ -102,6 +109,7 @@ def data_figures(
         survey = Survey(pipeline, columns, rows)
     layouts = pipeline.outputs.layouts
     limits = [None if columns.stored else _limit_of(layout.settings) for layout in layouts]
+    # These have a row for each output, and a column for each row of the source.
     left = np.array([np.minimum(own, limit or own) for own, limit in zip(survey.lengths, limits, strict=True)])
     cut_by_output = survey.lengths - left
     if window_lengths is not None:  # Windows lose nothing of the first output.

@@ -41,6 +41,7 @@ class Counts(NamedTuple):
 
 
 def _mark(path: Path) -> dict[str, Any]:
+    """What we wrote in a shard's footer. It is empty for a Parquet file that is not ours."""
     return read_mark(pyarrow.parquet.read_metadata(path), path) or {}
 
 
@@ -53,28 +54,22 @@ def encode_corpus(files: Sequence[File], mapper: Mapper, out: Path, progress: Pr
     out = out.expanduser().resolve()
     staging = out.with_name(f".{out.name}.partial")
     job = _job(files, mapper, staging)
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-        shards = complete_shards(out) if out.is_dir() else []
-        marks = list(map(_mark, shards))
-        if marks and all(_is_of_job(mark, job) for mark in marks):
-            return _total(shards)
-        if marks and all(mark.get("job") == job.identity["job"] for mark in marks):
-            raise FileExistsError(
-                f"The files have been replaced or touched since {out} was encoded from them, and it is never "
-                "overwritten. Choose a new or empty folder."
-            )
-        raise FileExistsError(f"{out} holds something else, and is never overwritten. Choose a new or empty folder.")
+    is_empty_folder = out.is_dir() and not any(out.iterdir())
+    if out.exists() and not is_empty_folder:
+        return _counts_of_finished(out, job)
     if os.path.ismount(out) or out == Path.cwd():
         raise ValueError(f"The finished corpus takes the place of {out}, which is in use. Name a folder inside it.")
 
     staging.mkdir(parents=True, exist_ok=True)
-    for stranger in (path for path in staging.iterdir() if not _OURS.fullmatch(path.name)):
-        raise FileExistsError(f"{stranger} is in the way of the unfinished shards. Move it, or choose another --out.")
+    for path in staging.iterdir():
+        if not _OURS.fullmatch(path.name):
+            raise _in_the_way(path)
     try:
         with FileLock(staging / _LOCK, timeout=0):
             _take_over(job)
             runs = runs_of(files)
-            (_on_ray if ray else _here)(job, runs, progress)
+            write_runs = _write_on_ray if ray else _write_here
+            write_runs(job, runs, progress)
             shards = [path for run in runs for path in staged_shards(job, run)]
             counts = _total(shards)
             for place, path in enumerate(shards):
@@ -84,6 +79,20 @@ def encode_corpus(files: Sequence[File], mapper: Mapper, out: Path, progress: Pr
         raise FileExistsError(f"Another `tokdata encode` is writing {out}.") from None
     (out / _LOCK).unlink(missing_ok=True)
     return counts
+
+
+def _counts_of_finished(out: Path, job: Job) -> Counts:
+    """Something is at `out` already, which is fine only if this very job wrote it."""
+    shards = complete_shards(out) if out.is_dir() else []
+    marks = list(map(_mark, shards))
+    if marks and all(_is_of_job(mark, job) for mark in marks):
+        return _total(shards)
+    if marks and all(mark.get("job") == job.identity["job"] for mark in marks):
+        raise FileExistsError(
+            f"The files have been replaced or touched since {out} was encoded from them, and it is never "
+            "overwritten. Choose a new or empty folder."
+        )
+    raise FileExistsError(f"{out} holds something else, and is never overwritten. Choose a new or empty folder.")
 
 
 def _job(files: Sequence[File], mapper: Mapper, staging: Path) -> Job:
@@ -129,25 +138,32 @@ def _is_of_job(mark: dict[str, Any], job: Job) -> bool:
     return mark.get("job") == job.identity["job"] and changes == job.identity["changes"]
 
 
+def _in_the_way(path: Path) -> FileExistsError:
+    return FileExistsError(f"{path} is in the way of the unfinished shards. Move it, or choose another --out.")
+
+
 def _take_over(job: Job) -> None:
     """Keep the whole shards that an earlier attempt at this job left, and drop the rest of what it wrote."""
     for path in [path for path in job.staging.iterdir() if path.name != _LOCK]:
-        mark: dict[str, Any] = {"job": None} if path.suffix == ".open" else _mark(path)
+        if path.suffix == ".open":  # It was still being written.
+            path.unlink()
+            continue
+        mark = _mark(path)
         if not mark:
-            raise FileExistsError(f"{path} is in the way of the unfinished shards. Move it, or choose another --out.")
+            raise _in_the_way(path)
         if _is_of_job(mark, job):
             path.rename(job.staging / mark["name"])
         else:
             path.unlink()
 
 
-def _here(job: Job, runs: Sequence[Run], progress: Progress) -> None:
+def _write_here(job: Job, runs: Sequence[Run], progress: Progress) -> None:
     for run in runs:
         for done in job.write(run):
             progress(run.number, done)
 
 
-def _on_ray(job: Job, runs: Sequence[Run], progress: Progress) -> None:
+def _write_on_ray(job: Job, runs: Sequence[Run], progress: Progress) -> None:
     """Each run of files is a task. The files and the output must be on storage that every node sees."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
@@ -166,9 +182,8 @@ def _on_ray(job: Job, runs: Sequence[Run], progress: Progress) -> None:
             except (OSError, TypeError, ValueError) as error:  # Ray would bury it under its own traceback.
                 yield {"id": [number], "fault": [str(error)]}
 
-    for result in (
-        ray.data.range(len(runs), override_num_blocks=len(runs)).map_batches(write, batch_size=None).iter_rows()
-    ):
+    run_numbers = ray.data.range(len(runs), override_num_blocks=len(runs))
+    for result in run_numbers.map_batches(write, batch_size=None).iter_rows():
         if result["fault"]:
             raise ValueError(result["fault"])
         progress(int(result["id"]), sum(file.size for file in runs[result["id"]].files))

@@ -34,7 +34,7 @@ class Run(NamedTuple):
 
 def runs_of(files: Sequence[File]) -> list[Run]:
     """Small files share a run, so that they do not each make a shard."""
-    runs, size = list[Run](), _RUN_BYTES
+    runs, size = list[Run](), 0
     for file in files:
         if size + file.size > _RUN_BYTES or not runs:
             runs.append(Run(len(runs), []))
@@ -82,11 +82,12 @@ class Job(NamedTuple):
     def write(self, run: Run) -> Iterator[float]:
         """Yields the bytes of input read so far."""
         shards = staged_shards(self, run)
-        last = shards and read_mark(pyarrow.parquet.read_metadata(shards[-1]), shards[-1])
+        last = read_mark(pyarrow.parquet.read_metadata(shards[-1]), shards[-1]) if shards else None
         if last and last["is_last"]:
             yield sum(file.size for file in run.files)
             return
-        pieces, number, is_last = self._pieces(run, last["rows_read"] if last else 0), len(shards), False
+        pieces = self._pieces(run, last["rows_read"] if last else 0)
+        number, is_last = len(shards), False
         piece = next(pieces, None)
         while not is_last:
             path = self.staging / f"run-{run.number}-{number}.shard"
@@ -100,16 +101,19 @@ class Job(NamedTuple):
                     yield piece.bytes_read
                     piece = next(pieces, None)
                     writing.result()
-                is_last, number = piece is None, number + 1
+                is_last = piece is None
                 mark = {"version": FORMAT_VERSION, "tokenizer": self.tokenizer, **self.identity, **counts}
                 mark |= {"name": path.name, "rows_read": rows_read, "is_last": is_last}
                 writer.add_key_value_metadata({MARK_KEY: json.dumps(mark)})
+            number += 1
 
     def _pieces(self, run: Run, done: int) -> Iterator[_Piece]:
+        """The encoded chunks of a run, after its first `done` rows."""
         rows_read = bytes_before = 0
         for file in run.files:
             for chunk in file.chunks(self.mapper.selection.wanted()):
-                fresh_from, rows_read = max(done - rows_read, 0), rows_read + chunk.count
+                fresh_from = max(done - rows_read, 0)
+                rows_read += chunk.count
                 if fresh_from < chunk.count:
                     with rows_from(chunk.first, file.path):
                         table, counts = self._encode(chunk, fresh_from)
@@ -126,21 +130,25 @@ class Job(NamedTuple):
         truncator = tools.first_layout.steps(pair=columns.is_pair).truncator
         kept = {name: kept_column(chunk, name).take(encoded.rows) for name in columns.selection.keep}
         table = pa.table(kept | encoded.columns)
-        try:
-            # A cast alone would drop the keys that the first rows' objects did not have.
-            widened = pa.unify_schemas([self.schema, table.schema], promote_options="permissive")
-            if not all(own.type == other.type for own, other in zip(self.schema, widened, strict=True)):
-                raise TypeError(
-                    ", ".join(f"{field.name}: {field.type}" for field in widened if field not in self.schema)
-                )
-        except (pa.ArrowException, TypeError) as error:
-            raise ValueError(
-                f"From row {chunk.first} of {chunk.file.path} on, a column has another type than in the first rows "
-                f"({error}). Give it one type throughout, or leave it out."
-            ) from None
-        cut, skipped = truncator.count_cut(whole) if truncator else 0, chunk.count - start - len(rows)
+        self._check_types(table, chunk)
+        cut = truncator.count_cut(whole) if truncator else 0
+        skipped = chunk.count - start - len(rows)
         counts = {"rows": len(table), "tokens": encoded.token_count, "cut": cut, "skipped": skipped}
         return table.cast(self.schema), counts
+
+    def _check_types(self, table: pa.Table, chunk: Chunk) -> None:
+        """A cast alone would drop the keys that the first rows' objects did not have."""
+        try:
+            widened = pa.unify_schemas([self.schema, table.schema], promote_options="permissive")
+            pairs = zip(self.schema, widened, strict=True)
+            difference = ", ".join(f"{new.name}: {new.type}" for old, new in pairs if old.type != new.type)
+        except pa.ArrowException as error:
+            difference = str(error)
+        if difference:
+            raise ValueError(
+                f"From row {chunk.first} of {chunk.file.path} on, a column has another type than in the first rows "
+                f"({difference}). Give it one type throughout, or leave it out."
+            )
 
 
 def staged_shards(job: Job, run: Run) -> list[Path]:

@@ -16,18 +16,23 @@ _CONTEXT_BYTES = 48
 
 @kernel
 def _segments(data: Array, bounds: Array, owners: Array, spans: Array, before: Array, through: Array) -> None:
-    """For each edge of each span: the context before the segment that ends there, and the two together."""
+    """Write two stretches of bytes for each edge of each span.
+
+    `before` is the context ahead of the segment that ends at the edge, and `through` is that context with the segment.
+    """
     for edge in range(2 * len(spans)):
-        span, first = edge // 2, bounds[owners[edge // 2], 0]
-        is_first = edge == 0 or owners[(edge - 1) // 2] != owners[span]
-        start = first if is_first else through[edge - 1, 1]
-        end = max(first + spans[span, edge % 2], start)
-        # Most tokenizers put a word's space in its first token.
-        end -= edge % 2 == 0 and end > start and data[end - 1] == ord(" ")
-        context = max(start - _CONTEXT_BYTES, first)
-        while context < start and data[context] & 0xC0 == 0x80:
+        span, is_spans_start = edge // 2, edge % 2 == 0
+        row_start = bounds[owners[span], 0]
+        is_rows_first = edge == 0 or owners[(edge - 1) // 2] != owners[span]
+        start = row_start if is_rows_first else through[edge - 1, 1]
+        end = max(row_start + spans[span, edge % 2], start)
+        if is_spans_start and end > start and data[end - 1] == ord(" "):
+            end -= 1  # Most tokenizers put a word's space in its first token.
+        context = max(start - _CONTEXT_BYTES, row_start)
+        while context < start and data[context] & 0xC0 == 0x80:  # It must begin on a whole character.
             context += 1
-        before[edge, 0], before[edge, 1], through[edge, 0], through[edge, 1] = context, start, context, end
+        before[edge, 0], before[edge, 1] = context, start
+        through[edge, 0], through[edge, 1] = context, end
 
 
 @inlined
@@ -43,10 +48,15 @@ def _count(
     ids: Array, bounds: Array, owners: Array, part_ids: Array, before: Array, through: Array, unknown: int,
     found: Array, unsure: Array,
 ) -> None:  # fmt: skip
+    """Write each edge's position among the row's ids to `found`, and mark as `unsure` the rows that do not add up.
+
+    `before` and `through` are now bounds in `part_ids`, the tokens of the stretches from `_segments`.
+    """
     at = 0
     for edge in range(len(before)):
         row = owners[edge // 2]
-        at = bounds[row, 0] if edge == 0 or owners[(edge - 1) // 2] != row else at
+        if edge == 0 or owners[(edge - 1) // 2] != row:
+            at = bounds[row, 0]
         skipped = before[edge, 1] - before[edge, 0]
         count = through[edge, 1] - through[edge, 0] - skipped
         unsure[row] = (
@@ -56,7 +66,8 @@ def _count(
             or not _same(ids, at, part_ids, through[edge, 0] + skipped, count)
             or (count > 0 and ids[at + count - 1] == unknown)  # It may reach past the cut.
         )
-        found[edge // 2, edge % 2] = at = at + count
+        at += count
+        found[edge // 2, edge % 2] = at
 
 
 def token_spans(engine: Engine, texts: Texts, tokens: Tokens, owners: Array, spans: Array) -> Array:
@@ -64,7 +75,8 @@ def token_spans(engine: Engine, texts: Texts, tokens: Tokens, owners: Array, spa
 
     Spans count bytes from the start of the row that `owners` gives. They lie in order, and do not overlap.
     """
-    before, through = parts = np.empty((2, 2 * len(spans), 2), np.int64)
+    parts = np.empty((2, 2 * len(spans), 2), np.int64)
+    before, through = parts
     _segments(texts.data, texts.bounds, owners, spans, before, through)
     found, unsure = np.empty_like(spans), np.full(len(texts.bounds), tokens.offsets is not None)
     if tokens.offsets is None:
@@ -73,6 +85,7 @@ def token_spans(engine: Engine, texts: Texts, tokens: Tokens, owners: Array, spa
         ids_before, ids_through = bounds.reshape(parts.shape)
         _count(tokens.ids, tokens.bounds, owners, ids, ids_before, ids_through, unknown, found, unsure)
 
+    # The rest are found by their offsets.
     doubtful = np.flatnonzero(unsure[owners])
     if len(doubtful):
         rows, places = np.unique(owners[doubtful], return_inverse=True)

@@ -36,6 +36,8 @@ class Portion(NamedTuple):
 
 
 class Parts:
+    """The base of the three kinds of source: files, tables and iterables."""
+
     selection: Selection
     sizes: list[int]
     """About the bytes in each part."""

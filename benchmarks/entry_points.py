@@ -1,4 +1,4 @@
-"""The mapper, ready rows, the stream and `tokdata encode`, beside the usual ways: python -m benchmarks.doors DATA"""
+"""The mapper, ready rows, the stream and `encode` beside the usual ways: python -m benchmarks.entry_points DATA"""
 
 import json
 import shutil
@@ -89,15 +89,16 @@ def streaming(folder, scratch):
     for name, data in CELLS:
         pyarrow.parquet.write_table(pa.table({"text": (texts := corpus(data, folder))}), path := scratch / "a.parquet")
 
-        def first_pass(door, shuffle, name=name, path=path):
+        def first_pass(entry, shuffle, name=name, path=path):
             encoder = Encoder(config_path(name, folder))
-            for_door, for_loader = ({"shuffle": shuffle}, {})[:: 1 if door is TokenizingStream else -1]
-            opening, source = timed(lambda: door(path, encoder, **for_door))
+            for_entry = {"shuffle": shuffle} if entry is TokenizingStream else {}
+            for_loader = {} if entry is TokenizingStream else {"shuffle": shuffle}
+            opening, source = timed(lambda: entry(path, encoder, **for_entry))
             return opening + one_pass(source, source.collate, **for_loader)
 
         for shuffle in (False, True):
-            doors = TokenizingStream, TokenizingDataset
-            times = zip(*([first_pass(door, shuffle) for door in doors] for _ in range(5)), strict=True)
+            entries = TokenizingStream, TokenizingDataset
+            times = zip(*([first_pass(entry, shuffle) for entry in entries] for _ in range(5)), strict=True)
             report(f"{name}, shuffle={shuffle}", len(texts), *map(statistics.median, times))
 
 
