@@ -85,18 +85,21 @@ class Collator:
         return self._batch(pipeline, pipeline.select_batch(table, selection)) if len(rows) else self.encoder([])
 
     def _batch(self, pipeline: Pipeline, columns: Columns) -> Batch:
-        check_nothing_asked_for(columns.left_out)
         row_data = columns.row_data.with_label_type(self._label_type)
-        return Encoded(pipeline, row_data, pipeline.encode(columns, columns.rows)).batch()
+        batch = Encoded(pipeline, row_data, pipeline.encode(columns, columns.rows)).batch()
+        if not all(name in batch for name in columns.names):
+            check_nothing_asked_for(columns.left_out - batch.keys())
+        return batch
 
     def _pad(self, pipeline: Pipeline, rows: Sequence[Any], table: Table, selection: Selection) -> Batch:
         """For rows that hold ids. Whatever else they hold goes to the extras."""
         columns = pipeline.select(table, selection)
         batch = self._batch(pipeline, columns)
+        other_names = [name for name in table.names if name not in batch]
         extras = []
-        for row in map(rows.__getitem__, columns.rows):
-            others = {name: value for name, value in row.items() if name not in batch}
-            extras.append(getattr(row, "extras", {}) | others)
+        for row in map(rows.__getitem__, columns.rows.tolist()):
+            own = getattr(row, "extras", {})
+            extras.append(own | {name: row[name] for name in other_names if name in row} if other_names else own)
         batch.extras = gather_extras(extras)
         return batch
 

@@ -41,7 +41,7 @@ class LightningLoader(ReleasedAfterFit):
         self.loader, self._trainer = loader, trainer
         self._has_begun = False
         self._noted_state: dict[str, Any] = {}
-        """The state to save where the loader's own would be wrong: a stream's is a batch ahead, and `fit` resets it."""
+        """Saved in place of the loader's own state, which for a stream is a batch ahead, and is gone after `fit`."""
 
     def __len__(self) -> int:
         return len(self.loader)

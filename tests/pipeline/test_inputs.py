@@ -36,6 +36,14 @@ def test_a_column_that_cannot_be_an_input(name, message):
         TokenizingDataset(ROWS, ENCODER, inputs=name)
 
 
+@pytest.mark.parametrize("on_missing", ["error", "keep"])
+def test_nothing_stands_in_for_a_missing_input(on_missing):
+    rows = {"text": ["a", "b"], "weight": [1, None]}
+    assert len(TokenizingDataset(rows, ENCODER, inputs="weight", on_missing="skip")) == 1
+    with pytest.raises(ValueError, match="Row 1 has no value"):
+        TokenizingDataset(rows, ENCODER, inputs="weight", on_missing=on_missing)
+
+
 class Weighted(torch.nn.Module):
     def __init__(self):
         super().__init__()

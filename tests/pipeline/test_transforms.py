@@ -8,7 +8,7 @@ import pytest
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from tests.helpers.checks import batches, lists
-from tokdata import CausalLM, Collator, Encoder, TokenBatchSampler, TokenizingDataset, TokenizingStream
+from tokdata import CausalLM, Collator, Encoder, TokenBatchSampler, TokenizingDataset, TokenizingStream, WordLabels
 
 ROWS = [{"text": "a " * (1 + row % 5), "y": row % 2} for row in range(300)]
 ENCODER = Encoder("wordlevel")
@@ -121,3 +121,45 @@ def test_a_datasets_own_transform_comes_first(kind):
     expected = all_lists(kind([longer(row) for row in own], ENCODER, labels="y"))
     assert all_lists(kind(own, ENCODER, labels="y", transform=longer)) == expected
     assert all_lists(kind(own, ENCODER)) == all_lists(kind(list(own), ENCODER))
+
+
+def reworded(row):
+    return row | {"text": row["text"] + " b"}
+
+
+@pytest.mark.parametrize("kind", [TokenizingDataset, TokenizingStream])
+@pytest.mark.parametrize("is_the_datasets_own", [False, True])
+def test_class_names_outlive_a_transform(kind, is_the_datasets_own):
+    source = datasets.Dataset.from_dict({"text": ["a"] * 3, "y": [0, 1, -1]})
+    source = source.cast_column("y", datasets.ClassLabel(names=["no", "yes"]))
+    options = {"labels": "y", "on_missing": "skip"}
+    if is_the_datasets_own:
+        source = source.with_transform(lambda batch: batch)
+    else:
+        options["transform"] = reworded
+    assert kind(source, ENCODER, **options).classes == ["no", "yes"]
+    assert all_lists(kind(source, ENCODER, classes=["yes", "no"], **options))[0]["labels"] == [1, 0]
+
+
+@pytest.mark.parametrize("kind", [TokenizingDataset, TokenizingStream])
+def test_the_names_of_tags_outlive_a_transform(kind):
+    source = datasets.Dataset.from_dict({"words": [["a", "b"]], "tags": [[0, 1]]})
+    source = source.cast_column("tags", datasets.List(datasets.ClassLabel(names=["O", "X"])))
+    data = kind(source, ENCODER, text="words", task=WordLabels("tags"), classes=["X", "O"], transform=lambda _: {})
+    assert all_lists(data)[0]["labels"] == [[1, 0]]
+
+
+@pytest.mark.parametrize("kind", [TokenizingDataset, TokenizingStream])
+def test_the_texts_of_a_csv_file_stay_as_typed(kind, tmp_path):
+    (tmp_path / "rows.csv").write_text("version,stock,y\n3.10,NA,1\n2,4,0\n")
+    options = {"text": "{version}:{stock}", "labels": "y", "transform": lambda row: {"y": row["y"] + 1}}
+    (batch,) = batches(kind(tmp_path / "rows.csv", "bytelevel", **options))
+    assert lists(batch) == lists(Encoder("bytelevel")(["3.10:NA", "2:4"])) | {"labels": [2, 1]}
+
+
+def test_old_ids_never_take_the_place_of_changed_text():
+    rows = [{"text": "a", "input_ids": [5], "y": 0}]
+    assert TokenizingDataset(rows, ENCODER, text="text", transform=reworded)[0]["input_ids"].tolist() == [5, 6]
+    assert TokenizingDataset(rows, ENCODER, labels="y", transform=lambda row: row | {"y": 1})[0]["labels"] == 1
+    with pytest.raises(ValueError, match="Pass text='text'"):
+        TokenizingDataset(rows, ENCODER, transform=reworded)

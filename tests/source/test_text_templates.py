@@ -63,3 +63,8 @@ def test_a_missing_value_is_a_missing_text():
 def test_a_bad_template_is_explained(template, message):
     with pytest.raises((ValueError, KeyError), match=message):
         TokenizingDataset(ROWS, ENCODER, text=template)
+
+
+def test_a_value_that_is_neither_text_nor_a_number_is_left_to_a_transform():
+    with pytest.raises(TypeError, match=r"Row 0 .*transform="):
+        TokenizingDataset({"tags": [["a"]]}, ENCODER, text="about {tags}")

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import datasets
 import pytest
+import torch
 from tokenizers import Tokenizer
+from transformers import Trainer, TrainingArguments
 
 from tests.helpers.checks import batches, lists
 from tests.helpers.shapes import config_text
@@ -75,7 +77,8 @@ def test_the_view_and_the_report_show_both_outputs():
     page = dataset.collate(dataset[:2])._repr_html_()
     assert "0 query" in page
     assert "0 reply" in page
-    assert "300" in str(dataset.report())
+    assert "tokens in query_input_ids" in str(dataset.report())
+    assert "packed" not in str(dataset.report())
 
 
 def test_a_budget_of_tokens_covers_both_outputs():
@@ -107,3 +110,29 @@ def test_a_result_that_breaks_the_declaration_is_explained(result, message):
 
     with pytest.raises((TypeError, ValueError), match=message):
         dataset_of(Faulty())[0]
+
+
+class TwoTowers(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding = torch.nn.Embedding(ENCODER.vocab_size, 1)
+
+    def forward(
+        self, query_input_ids, query_attention_mask, reply_input_ids, reply_attention_mask, reply_labels,
+        query_token_type_ids=None, reply_token_type_ids=None,
+    ):  # fmt: skip
+        return {"loss": self.embedding(query_input_ids).mean() * self.embedding(reply_input_ids).mean()}
+
+
+@pytest.mark.parametrize("kind", ["dataset", "stream", "mapped", "dataset of mapped"])
+def test_it_trains_under_trainers_defaults(kind):
+    mapped = datasets.Dataset.from_list(ROWS).map(ENCODER.mapper(task=TwoSided()), batched=True)
+    data = {
+        "dataset": dataset_of(),
+        "stream": TokenizingStream(ROWS, ENCODER, task=TwoSided()),
+        "mapped": mapped,
+        "dataset of mapped": TokenizingDataset(mapped, ENCODER, task=TwoSided()),
+    }[kind]
+    collate = Collator(ENCODER, task=TwoSided()) if kind == "mapped" else data.collate
+    arguments = TrainingArguments("out", max_steps=2, use_cpu=True, report_to=[], save_strategy="no")
+    assert Trainer(TwoTowers(), arguments, train_dataset=data, data_collator=collate).train().global_step == 2

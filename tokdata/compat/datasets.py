@@ -43,6 +43,11 @@ def stored_rows(dataset: Any) -> list[StoredRows]:
     return parts
 
 
+def class_label(names: list[str]) -> object:
+    """A `ClassLabel` as `datasets` saves it in a file."""
+    return {"names": names, "_type": "ClassLabel"}
+
+
 def class_names(feature: Any) -> list[str] | None:
     """The names of a `ClassLabel`, or of a list of them. None for any other feature.
 

@@ -1,8 +1,8 @@
 """Who is calling. It is asked only in order to raise a clear error: no result may depend on the answer."""
 
+import os
 import sys
 from collections.abc import Iterator
-from pathlib import PurePath
 from types import FrameType
 
 
@@ -25,4 +25,4 @@ def is_called_by(*modules: str) -> bool:
 
 def call_site() -> tuple[tuple[str, int], ...]:
     """The file name and line of every call under way, which ranks that run one program have in common."""
-    return tuple((PurePath(frame.f_code.co_filename).name, frame.f_lineno) for frame in _frames())
+    return tuple((os.path.basename(frame.f_code.co_filename), frame.f_lineno) for frame in _frames())

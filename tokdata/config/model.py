@@ -88,7 +88,9 @@ def _takes_type_ids(config: Spec, settings: Spec) -> bool:
         return bool(config["type_vocab_size"] > 1)
     if settings.get("model_input_names") is not None:
         return "token_type_ids" in settings["model_input_names"]
-    return not config and str(settings.get("tokenizer_class")).startswith(_SEGMENTED_TOKENIZERS)
+    if config:  # The model is described, and nothing in that speaks of segments.
+        return False
+    return str(settings.get("tokenizer_class")).startswith(_SEGMENTED_TOKENIZERS)
 
 
 def _first_position(config: Spec, settings: Spec) -> int:

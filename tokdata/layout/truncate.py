@@ -8,7 +8,13 @@ from tokdata.core.jit import kernel
 from tokdata.core.messages import number
 from tokdata.core.ragged import Array, Segments, Tokens, lengths_of
 
-_STRATEGIES = {"longest_first": 0, "error": 0, "only_first": 1, "only_second": 2}
+_LONGEST_FIRST, _ONLY_FIRST, _ONLY_SECOND = range(3)
+_STRATEGIES = {
+    "longest_first": _LONGEST_FIRST,
+    "error": _LONGEST_FIRST,
+    "only_first": _ONLY_FIRST,
+    "only_second": _ONLY_SECOND,
+}
 NO_ROWS = np.empty((0, 2), np.int64)
 """The bounds that a kernel is given for a second text where there is none."""
 
@@ -22,21 +28,22 @@ def _cut(first: Array, second: Array, budget: int, strategy: int, from_left: boo
     """
     first_cut = -1
     for row in range(len(first)):
+        # The lengths of the two texts. Under _LONGEST_FIRST, the shorter keeps up to half of the budget.
         a = first[row, 1] - first[row, 0]
         b = second[row, 1] - second[row, 0] if len(second) else 0
         if a + b > budget:
             first_cut = row if first_cut < 0 else first_cut
-            if strategy == 0 and a > b:
+            if strategy == _LONGEST_FIRST and a > b:
                 b = min(b, budget // 2)
                 a = budget - b
-            elif strategy == 0:
+            elif strategy == _LONGEST_FIRST:
                 a = min(a, budget // 2)
                 b = budget - a
-            elif strategy == 1:
+            elif strategy == _ONLY_FIRST:
                 a = budget - b
             else:
                 b = budget - a
-            if (strategy == 1 and a < 1) or (strategy == 2 and b < 1):
+            if (strategy == _ONLY_FIRST and a < 1) or (strategy == _ONLY_SECOND and b < 1):
                 return first_cut, row
         for text in range(2 if len(second) else 1):
             bounds, length = (second, b) if text else (first, a)

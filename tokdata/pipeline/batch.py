@@ -88,7 +88,8 @@ class Item(dict[str, torch.Tensor]):
 
 def without_fillers(rows: Sequence[Any]) -> Sequence[Any]:
     """One filler is needed, and only where a batch would have no other row."""
-    return [row for row in rows if not getattr(row, "extras", {}).get(FILLER)] or rows[:1]
+    real = [row for row in rows if type(row) is dict or not getattr(row, "extras", {}).get(FILLER)]
+    return real or rows[:1]
 
 
 def gather_extras(extras: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

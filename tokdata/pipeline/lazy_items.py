@@ -38,6 +38,9 @@ class Items(UserList[Item]):
         encoded = self.untouched
         return len(self.data) if encoded is None else encoded.size
 
+    def __iter__(self) -> Iterator[Item]:
+        return iter(self.data)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (self.data,)
 

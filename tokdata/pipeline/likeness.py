@@ -28,8 +28,10 @@ def with_classes(pipeline: Pipeline, classes: Iterable[Any] | None) -> Pipeline:
 
 def check_items(rows: Iterable[Any], collator: Pipeline, *, is_a_datasets_own: bool) -> None:
     """Refuse items that are unlike each other, or unlike what the collator was made for. Other rows are not known."""
+    # A dataset's items share one origin object, so this leaves one row of each dataset.
+    examples = {id(getattr(row, "origin", None)): row for row in rows}.values()
+    kinds = list(dict.fromkeys(_Kind(row.origin, row.is_pack) for row in examples if getattr(row, "origin", None)))
     own = _Kind(collator.origin, collator.spec.holds_packs)
-    kinds = list(dict.fromkeys(_Kind(row.origin, row.is_pack) for row in rows if getattr(row, "origin", None)))
     for place, kind in enumerate(kinds):
         # A `Collator` that the user made may finish plain items for its task, or only pad those of any task.
         _check_alike(own, kind, compares_tasks=is_a_datasets_own or bool(own.origin.task and kind.origin.task))

@@ -4,20 +4,25 @@ import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 
+from tokdata.compat.datasets import class_label
 from tokdata.core.messages import numbered_by
 from tokdata.core.ragged import Array
 from tokdata.pipeline.selecting import holds_ids, select_ids, select_text
 from tokdata.pipeline.task import BoundTask
 from tokdata.source.column_reader import common_size
 from tokdata.source.columns import Columns
+from tokdata.source.labels import label_names
 from tokdata.source.raw_rows import DatasetWithTransform, RawRows
 from tokdata.source.row_data import RowData
 from tokdata.source.selection import Selection
 from tokdata.source.table import PAIR, Table, as_column, table_of_rows
+from tokdata.source.text_template import fields_of
+from tokdata.source.texts import holds_text
 
 _SAMPLED_ROWS = 64
 
@@ -33,7 +38,7 @@ def select_raw(bound: BoundTask, table: Table, selection: Selection) -> Columns:
         labels, selection = as_column(selection.labels, "labels"), replace(selection, labels="labels")
     if table.unnamed and PAIR in table.names and bound.spec.takes_pairs:
         selection = replace(selection, pair=selection.pair or PAIR)
-    raw = RawRows(table, labels, may_be_pairs=bound.spec.takes_pairs)
+    raw = RawRows(table, labels, _text_columns(bound, table, selection), may_be_pairs=bound.spec.takes_pairs)
     rows = np.arange(common_size(raw.sizes))
     return Columns({}, None, None, RowData(None, {}), selection, None, rows, table.names, table.mapped_files, raw)
 
@@ -58,26 +63,51 @@ def select_transformed(
     dicts, returned = raw.transformed(rows, columns.selection.transform)
     table = table_of_rows(dicts)
     if looks_for_classes:
-        table.features = _declared_classes(raw, rows, table)
-    gave_ids = bound.spec.outputs[0].ids_name in returned
+        table.features = _declared_classes(raw, rows, table, selection)
+    if bound.spec.outputs[0].ids_name in raw.names:  # A transform may hand the whole row back, with its old ids.
+        returned = {name for name in table.names if not raw.is_unchanged(name, rows, table.values(name))}
     with numbered_by(rows):
-        if gave_ids or (not text_only and holds_ids(table, selection, bound.spec)):
+        if _uses_ids(bound, table, selection, returned, text_only=text_only):
             selected = select_ids(bound, table, selection, validate=True)
         else:
             selected = select_text(bound, table, selection, validate=True)
     return replace(selected, row_data=selected.row_data._replace(numbers=rows))
 
 
-class _ClassLabel:
-    """Stands for the `datasets` feature of that name."""
+def _uses_ids(bound: BoundTask, table: Table, selection: Selection, changed: set[str], *, text_only: bool) -> bool:
+    """Whether transformed rows are taken by their ids. `changed` names the columns that a transform gave new values."""
+    if bound.spec.outputs[0].ids_name in changed:
+        return True
+    if text_only or not holds_ids(table, selection, bound.spec):
+        return False
+    other_uses = {*selection.keep, *label_names(table, selection.labels, selection.classes)}
+    for name in sorted(changed - other_uses):
+        if holds_text(table.sample(name)):
+            raise ValueError(
+                f"The transform changes the text in {name!r}, but the rows also hold ids, which would be used in its "
+                f"place. Pass text={name!r} to tokenize it, or keep={name!r} to carry it beside the ids."
+            )
+    return True
 
-    def __init__(self, names: list[str]) -> None:
-        self.names = names
+
+def _declared_classes(raw: RawRows, rows: Array, table: Table, selection: Selection) -> dict[str, object]:
+    """The source's class names, for each column in which the numbers still stand for them."""
+    features = {}
+    for name in table.names:
+        declared = raw.classes(name)
+        if declared is None:
+            continue
+        are_the_users_classes = set(declared) == set(selection.classes or ())
+        if are_the_users_classes or raw.is_unchanged(name, rows, table.values(name)):
+            features[name] = class_label(declared)
+    return features
 
 
-def _declared_classes(raw: RawRows, rows: Array, table: Table) -> dict[str, _ClassLabel]:
-    classes = {name: raw.classes(name, rows, table.values(name)) for name in table.names}
-    return {name: _ClassLabel(names) for name, names in classes.items() if names is not None}
+def _text_columns(bound: BoundTask, table: Table, selection: Selection) -> set[Any]:
+    """The source's columns that are named as texts, alone or in a template."""
+    texts = [selection.text or table.default_text, selection.pair, *bound.spec.columns.values()]
+    named = [name for text in texts if text is not None for name in (text, *fields_of(text))]
+    return {own for name in named for own in table.matches(name)}
 
 
 def _are_values(selection: Selection) -> bool:

@@ -22,13 +22,15 @@ def _on_length(figures: dict[str, Any], pipeline: Pipeline, columns: Columns) ->
     enough, model_limit = figures["lengths"]["p99"], figures["lengths"]["model_limit"]
     if cut and cut.strategy != "longest_first":  # A lower limit could refuse rows.
         return
+    if any("max_length" in layout.output.rules for layout in pipeline.outputs.input_layouts):
+        return  # The task's own limit would take the place of any that the user passed.
     least = pipeline.template(pair=is_pair).special_count + 1  # The shortest max_length that is accepted.
     if cut:
         least += 2 * cut.stride + 1 if is_pair else cut.stride
     skip = ', on_missing="skip"' if pipeline.spec.may_drop_rows else ""
     if model_limit and enough > model_limit:
         yield f"max_length={model_limit}{skip}", f"is the model's limit; 99% of rows would need {enough:,}"
-        if not (cut and cut.windows):
+        if not (cut and cut.windows) and len(pipeline.outputs.input_layouts) == 1:
             yield f"max_length={model_limit}, return_overflowing_tokens=True", "makes further rows of what would be cut"
     else:
         yield f"max_length={max(enough, least)}{skip}", "keeps 99% of rows whole"

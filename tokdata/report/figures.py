@@ -74,7 +74,7 @@ def _padding(pipeline: Pipeline, lengths: Array, batch_size: int) -> Figures:
         widths = np.maximum.reduceat(lengths[items], starts).astype(np.int64)
         widths += -widths % padding.multiple  # Up to the next multiple.
         rows_in_batch = np.diff(starts, append=len(items))
-        return float(1 - tokens / max(widths @ rows_in_batch, 1))
+        return 1 - tokens / max(int(widths @ rows_in_batch), 1)
 
     may_split = pipeline.spec.packable and pipeline.spec.scores_every_token
     pack = max(limit or 0, _SHORTEST_PACK, 0 if may_split else int(lengths.max()))
@@ -84,8 +84,9 @@ def _padding(pipeline: Pipeline, lengths: Array, batch_size: int) -> Figures:
         "fixed": 1 - tokens / max(width * len(lengths), 1),
         "longest": in_batches(by_length=False),
         "by_length": in_batches(by_length=True),
-        "packed": 1 - tokens / max(packs * pack, 1),
     }
+    if len(pipeline.outputs.input_layouts) == 1:
+        shares["packed"] = 1 - tokens / max(packs * pack, 1)
     sizes: Figures = {"batch_size": batch_size, "width": width, "pack_length": pack}
     return sizes | {way: max(share, 0.0) for way, share in shares.items()}
 
@@ -117,7 +118,9 @@ def data_figures(
     cut = cut_by_output.sum(axis=0)
     # Of several input sequences, an item's length is that of the longest.
     inputs = [number for number, layout in enumerate(layouts) if not layout.output.ids_only]
-    whole, limit = survey.lengths[inputs].max(axis=0), limits[0]
+    # The histogram can mark one limit, so it shows the input that has the most tokens.
+    shown = max(inputs, key=lambda number: survey.lengths[number].sum())
+    whole, limit = survey.lengths[shown], limits[shown]
     lengths = (left[inputs].max(axis=0) if window_lengths is None else window_lengths).astype(np.int32)
     tokens = left[inputs].sum() if window_lengths is None else window_lengths.sum(dtype=np.int64)
     model_limit = pipeline.config.model.max_length
@@ -140,5 +143,7 @@ def data_figures(
         "scored": _scored(pipeline, survey),
         "padding": _padding(pipeline, lengths, batch_size),
     }  # fmt: skip
+    if len(inputs) > 1:
+        figures["lengths"]["output"] = layouts[shown].output.ids_name
     advice = advice_on(figures, pipeline, columns)
     return figures | {"advice": [{"argument": argument, "why": why} for argument, why in advice]}

@@ -226,7 +226,12 @@ class ColumnReader:
                 "keep= carries any column to batch.extras."
             ) from error
         self.note_size(table.where(name), len(values))
-        self.note_gaps(missing, f"no value{table.where(name)}", "keep the gap (NaN, or -100 among integers)")
+        if self._on_missing != "skip" and missing.any():  # Any stand-in would be taken for a weight or a feature.
+            raise ValueError(
+                f"Row {number(missing.argmax())} has no value{table.where(name)}, which inputs= names. Fill it in, as "
+                "a transform= can, or pass on_missing='skip' to leave such a row out."
+            )
+        self.note_gaps(missing, f"no value{table.where(name)}", "")
         return values
 
     def _kept(self, wanted: str) -> ColumnPicker:
@@ -255,5 +260,11 @@ def _with_numbers_as_text(table: Table, name: Any) -> Table:
         return table
     values = python_values(table.text(name))
     numbers = (int, float, np.number, np.bool_)
+    for row, value in enumerate(values):
+        if not isinstance(value, (str, bytes, *numbers)) and not is_missing(value):
+            raise TypeError(
+                f"Row {number(row)} has {excerpt(value)}{table.where(name)}, but a template takes only text and "
+                "numbers. Make text of it in transform=."
+            )
     texts = [str(value) if isinstance(value, numbers) and not is_missing(value) else value for value in values]
     return Overlay(table, {name: texts})

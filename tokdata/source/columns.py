@@ -19,7 +19,7 @@ _BYTES_A_ROW, _BYTES_A_ROW_OF_UNKNOWN_SIZE = 32, 2048
 _MADE_BY_TOKDATA = {*PLANES, *MARKS, *USUAL_LABELS}
 
 
-@dataclass(frozen=True)
+@dataclass  # Never changed, but a frozen one takes several times as long to make, and each batch of text makes one.
 class Columns:
     """It has an entry for every row of the source. A row's input is in one of `texts`, `stored` and `raw`."""
 

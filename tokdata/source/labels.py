@@ -68,7 +68,8 @@ class LabelType:
         row = int(has_fraction.argmax())
         raise ValueError(
             f"The labels around row {number(row)} are floats ({labels[row]}), and earlier ones were integers. Give "
-            "every row the same type, or use TokenizingDataset, which sees the whole column."
+            "every row the same type, also in a transform. A TokenizingDataset with no transform sees the whole "
+            "column, and takes both."
         )
 
 

@@ -9,7 +9,7 @@ from tokdata.core.messages import excerpt, number
 from tokdata.core.ragged import Array
 from tokdata.source.row_data import ColumnPicker
 from tokdata.source.selection import Transform
-from tokdata.source.table import TEXT, Column, Overlay, Table, is_a, open_table
+from tokdata.source.table import TEXT, Column, Overlay, Table, is_a, is_missing, open_table
 
 Row = dict[str, Any]
 
@@ -33,16 +33,19 @@ def open_source(source: Any) -> Table:
 
 
 class RawRows:
-    def __init__(self, table: Table, labels: Column | None, *, may_be_pairs: bool) -> None:
-        """`labels` are labels that were given by value. They join the rows as the column "labels"."""
-        self._table = table
+    def __init__(self, table: Table, labels: Column | None, text_columns: set[Any], *, may_be_pairs: bool) -> None:
+        """`labels` are labels that were given by value. They join the rows as the column "labels".
+
+        `text_columns` stay as they were typed, even in a CSV file where each of their cells reads as a number.
+        """
+        self._table, self.names = table, table.names
         self._labels = {} if labels is None else {"labels": ColumnPicker(labels)}
         self._dataset = table.dataset if isinstance(table, DatasetWithTransform) else None
         self._columns: dict[str, ColumnPicker] = {}
         if table.bare_rows is not None and not may_be_pairs:  # Each row is one list of words or of messages.
             self._columns = {TEXT: ColumnPicker(table.bare_rows)}
         elif self._dataset is None:
-            self._columns = {name: _picker(table, name) for name in table.names}
+            self._columns = {name: _picker(table, name, as_typed=name in text_columns) for name in table.names}
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -76,17 +79,30 @@ class RawRows:
                 row.update(changes)
         return dicts, returned
 
-    def classes(self, name: Any, rows: Array, values: list[Any]) -> list[str] | None:
-        """The class names that the source declares for a column, unless a transform has changed its `values`."""
-        declared = self._table.classes(name) if name in self._table.names else None
-        if declared is None:
-            return None
-        is_unchanged = all(np.array_equal(row[name], value) for row, value in zip(self.untransformed(rows), values))  # noqa: B905
-        return declared if is_unchanged else None
+    def classes(self, name: Any) -> list[str] | None:
+        """The class names that the source declares for a column."""
+        return self._table.classes(name) if name in self.names else None
+
+    def is_unchanged(self, name: Any, rows: Array, values: Column) -> bool:
+        """Whether the source has these very values in a column."""
+        if name not in self.names:
+            return False
+        if self._dataset is None:
+            originals = self._columns[name].take(rows)
+        else:
+            originals = self._dataset.with_format(None, columns=[name])[rows.tolist()][name]
+        return list(map(_comparable, values)) == list(map(_comparable, originals))
 
 
-def _picker(table: Table, name: Any) -> ColumnPicker:
-    return ColumnPicker(table.values(name) if table.order is None else table.stored(name), table.order)
+def _comparable(value: Any) -> Any:
+    """Arrays and tensors as lists, and NaN, which is not equal to itself, as None."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return None if is_missing(value) else value
+
+
+def _picker(table: Table, name: Any, *, as_typed: bool) -> ColumnPicker:
+    is_parsed = table.order is None and not as_typed
+    return ColumnPicker(table.values(name) if is_parsed else table.stored(name), table.order)
 
 
 def _as_rows(columns: Mapping[str, Any], count: int) -> list[Row]:

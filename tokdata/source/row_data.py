@@ -91,9 +91,10 @@ def _fillers(parts: Sequence[tuple[RowData, Array]]) -> Array | None:
 
 
 def _inputs(parts: Sequence[tuple[RowData, Array]]) -> dict[str, Array] | None:
+    """Each column of `inputs=` across the parts, which all have the same columns."""
     joined = {}
-    for name in parts[0][0].inputs or ():
-        values = np.concatenate([data.inputs[name][rows] for data, rows in parts if data.inputs])
+    for name in parts[0][0].inputs or {}:
+        values = np.concatenate([(data.inputs or {})[name][rows] for data, rows in parts])
         # Integers in one part and floats in another would make float64.
         joined[name] = values.astype(np.float32) if values.dtype.kind == "f" else values
     return joined or None

@@ -58,9 +58,9 @@ def _side_of_pairs(rows: Sequence[Any], name: str) -> Column:
 def _table_of_dicts(rows: Sequence[Any]) -> Table:
     """A table with a column for every key that any row has. A row without the key has None there."""
     for position, row in enumerate(rows):
-        if row is not None and not isinstance(row, Mapping):
+        if row is not None and not isinstance(row, (dict, Mapping)):  # The test for a dict is far quicker.
             raise _unlike_row_error(position, row, "a dict")
-    names = dict.fromkeys(name for row in rows if row for name in row)
+    names = dict.fromkeys(chain.from_iterable(filter(None, rows)))
     table = Table(names, lambda name: [row.get(name) if row else None for row in rows])
     if len(names) > _MANY_NAMES:
         table.rare = _rare_columns(rows)

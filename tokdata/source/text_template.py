@@ -51,6 +51,13 @@ def _append(data: Array, bounds: Array, out: Array, ends: Array) -> None:
         ends[row] = copy(data, bounds[row, 0], bounds[row, 1] - bounds[row, 0], out, ends[row])
 
 
+@kernel
+def _append_literal(literal: Array, out: Array, ends: Array) -> None:
+    """Like `_append`, with the same bytes for every row."""
+    for row in range(len(ends)):
+        ends[row] = copy(literal, 0, len(literal), out, ends[row])
+
+
 class FormattedTexts:
     """A template's texts, which are built when they are asked for."""
 
@@ -62,7 +69,9 @@ class FormattedTexts:
         self._parts = [part if isinstance(part, Texts) else np.frombuffer(part, np.uint8) for part in parts if part]
 
     def sizes(self, rows: Array) -> Array:
-        sizes: Array = sum((column.sizes(rows) for column in self.columns), np.full(len(rows), self._literal_size))
+        sizes: Array = self.columns[0].sizes(rows) + self._literal_size
+        for column in self.columns[1:]:
+            sizes += column.sizes(rows)
         return sizes
 
     def take(self, rows: Array) -> Texts:
@@ -73,7 +82,7 @@ class FormattedTexts:
             if isinstance(part, Texts):
                 _append(part.data, part.bounds.take(rows, axis=0), data, ends)
             else:
-                _append(part, np.full((len(rows), 2), (0, len(part))), data, ends)
+                _append_literal(part, data, ends)
         data.flags.writeable = False  # Kernels are compiled for read-only text.
         return Texts(data, bounds)
 

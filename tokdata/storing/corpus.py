@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet
 from filelock import FileLock, Timeout
 
+from tokdata.compat.datasets import class_label
 from tokdata.config.fingerprint import tokenizer_fingerprint
 from tokdata.core.messages import rows_from
 from tokdata.source.files.file import Chunk, File
@@ -109,7 +110,7 @@ def _job(files: Sequence[File], mapper: Mapper, staging: Path) -> Job:
     if columns.row_data.labels is not None:
         mapper.label_type(columns.row_data.labels)
     if columns.classes is not None:
-        features = {"labels": {"names": list(map(str, columns.classes)), "_type": "ClassLabel"}}
+        features = {"labels": class_label(list(map(str, columns.classes)))}
         schema = schema.with_metadata({"huggingface": json.dumps({"info": {"features": features}})})
     identity = {"job": job_digest(files, pipeline, mapper.selection), "changes": changes_digest(files)}
     return Job(mapper, selector, schema, staging, identity, tokenizer_fingerprint(pipeline.config.library))

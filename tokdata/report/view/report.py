@@ -86,7 +86,8 @@ def _lost_texts(finding: Figures) -> str:
 def _row_facts(figures: Figures) -> Facts:
     """The rows' lengths, and each thing that can be wrong with a row, with examples."""
     lengths = figures["lengths"]
-    facts = [("tokens", ", ".join(f"{name} {lengths[name]:,}" for name in ("min", "median", "p99", "max")))]
+    title = f"tokens in {lengths['output']}" if "output" in lengths else "tokens"
+    facts = [(title, ", ".join(f"{name} {lengths[name]:,}" for name in ("min", "median", "p99", "max")))]
     cut = _rows(figures["cut"]["rows"], figures["rows"])
     if figures["cut"]["rows"]:
         cut += f", losing {figures['cut']['tokens']:,} tokens"
@@ -112,7 +113,7 @@ def _padding_facts(padding: Figures) -> Facts:
         "by_length": "grouped by length",
         "packed": f"packed to {padding['pack_length']:,}",
     }
-    return [(name, f"{padding[key]:.1%}") for key, name in ways.items()]
+    return [(name, f"{padding[key]:.1%}") for key, name in ways.items() if key in padding]
 
 
 def _vocabulary_facts(figures: Figures) -> Facts:

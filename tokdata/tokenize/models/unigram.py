@@ -68,19 +68,30 @@ def _encode(
     written = 0
     for index in range(len(words)):
         word_start, word_end = span_at(words, index)
-        word, end, first = data[word_start:], word_end - word_start, written
+        word, end = data[word_start:], word_end - word_start
+        first = written
         _search(word, end, trie, scores, unknown, unknown_score, best, steps)
         while end > 0:
-            start, token = span_at(steps, end)
+            start, token = steps[unsigned(end), _START], steps[unsigned(end), _TOKEN]
+            as_bytes = False
             if token == unknown:  # Neighbouring unknowns fuse, and the whole is looked up once more.
                 while start > 0 and steps[start, _TOKEN] == unknown:
                     start = steps[start, _START]
                 whole, stop = longest_match(trie, ROOT, ROOT_HASH, word, start, end)
-                token = whole if stop == end else -1 if _can_fall_back(word, start, end, fallback) else unknown
-            for at in range(end - 1, start - 1 if token < 0 else end - 2, -1):
-                ids[written], written = fallback[word[at]] if token < 0 else token, written + 1
+                if stop == end:
+                    token = whole
+                else:
+                    as_bytes = _can_fall_back(word, start, end, fallback)
+            if as_bytes:
+                for at in range(end - 1, start - 1, -1):
+                    ids[written] = fallback[word[at]]
+                    written += 1
+            else:
+                ids[written] = token
+                written += 1
             end = start
-        counts[index] = count = written - first
+        count = written - first
+        counts[index] = count
         for step in range(count // 2):
             ids[first + step], ids[written - 1 - step] = ids[written - 1 - step], ids[first + step]
     return written
