@@ -102,6 +102,25 @@ def streaming(folder, scratch):
             report(f"{name}, shuffle={shuffle}", len(texts), *map(statistics.median, times))
 
 
+def shaping(folder, _scratch):
+    print("Thousands of rows a second, to the end of a first pass: rows with a prefix / a column that already has it")
+    texts = corpus("english", folder)
+    table = pa.table({"text": texts, "ready": ["query: " + text for text in texts]})
+
+    def first_pass(**options):
+        encoder = Encoder(config_path("bert", folder), max_length=512)
+        opening, dataset = timed(lambda: TokenizingDataset(table, encoder, **options))
+        return opening + one_pass(dataset, dataset.collate, shuffle=True)
+
+    ways = {
+        "template": {"text": "query: {text}"},
+        "transform": {"text": "text", "transform": lambda row: {"text": "query: " + row["text"]}},
+    }
+    for name, options in ways.items():
+        times = zip(*((first_pass(**options), first_pass(text="ready")) for _ in range(5)), strict=True)
+        report(name, len(texts), *map(statistics.median, times))
+
+
 def encoding(folder, scratch, copies=20):
     print("Thousands of rows a second: the whole `tokdata encode` command / datatrove's tokenizing step alone")
     rows = pyarrow.parquet.read_metadata(folder / "english.parquet").num_rows
@@ -129,7 +148,7 @@ def encoding(folder, scratch, copies=20):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     datasets.disable_progress_bars()
-    for part in (mapping, streaming, encoding):
+    for part in (mapping, streaming, shaping, encoding):
         if part.__name__ in (sys.argv[2:] or [part.__name__]):
             with tempfile.TemporaryDirectory() as scratch:
                 part(Path(sys.argv[1]), Path(scratch))

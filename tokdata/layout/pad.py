@@ -139,11 +139,14 @@ class TemplatedPadder:
         self._implied = _Planes(settings, [FIRST], implied)
 
     def __call__(self, templated: Templated) -> tuple[dict[str, torch.Tensor], int]:
-        tensors, longest = self._implied.padded(templated.planes["input_ids"])
+        ids = templated.planes["input_ids"]
+        tensors, longest = self._copiers["input_ids"].padded(ids)
+        if self._settings.position_ids or "attention_mask" not in templated.planes:
+            tensors |= self._implied.padded(ids)[0]
         for name, plane in templated.planes.items():
             if name in MARKS:
-                tensors[name] = torch.from_numpy(self._moved(templated, name, tensors["attention_mask"].shape[1]))
-            else:
+                tensors[name] = torch.from_numpy(self._moved(templated, name, tensors["input_ids"].shape[1]))
+            elif name != "input_ids":
                 tensors |= self._copiers[name].padded(plane)[0]
         # Rows that were stored with their pads have a mask, and their positions must skip those pads.
         if "position_ids" in tensors and templated.planes.keys() & _IMPLIED == {"attention_mask"}:

@@ -43,7 +43,8 @@ class Reader:
 
     def _checked_rows(self, items: Array) -> Array:
         rows = self.rows.take(items)
-        self._columns.check_unchanged(rows)
+        if self._columns.mapped_files is not None:
+            self._columns.mapped_files.check(rows)
         return rows
 
 

@@ -63,13 +63,15 @@ class Encoded(NamedTuple):
     def batch(self, *, finished: bool = True) -> Batch:
         """Without `finished`, the task's last step for batches is left out, as it is for items."""
         pipeline, row_data, sequences = self
-        row_data.check_unchanged(sequences.rows)
+        if row_data.mapped_files is not None:
+            row_data.mapped_files.check(sequences.rows)
         is_filler = False
         if row_data.fillers is not None:  # One filler is needed, and only where a batch would have no other row.
             real = np.flatnonzero(~row_data.fillers[sequences.rows])
             is_filler = len(real) == 0
             sequences = sequences.take(np.array([0]) if is_filler else real)
-        rows, numbers = sequences.rows, row_data.numbers_of(sequences.rows)
+        rows = sequences.rows
+        numbers = row_data.numbers_of(rows)
         tensors = pipeline.pad(sequences, numbers)
         if finished:
             tensors = pipeline.bound.finish(tensors)

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import torch
+
 from tokdata.config.locate import Config
 from tokdata.config.rules import Rules
 from tokdata.config.settings import settle
@@ -72,6 +74,12 @@ class OutputLayout:
                 limit = TokenLimit(truncator.budget, truncator.rule.from_left)
             self._steps[pair] = Steps(truncator, Padder(settings, template), limit)
         return self._steps[pair]
+
+    def pad(self, sequences: Sequences) -> tuple[dict[str, torch.Tensor], int]:
+        """The tensors under their plain names, and the length of the longest row."""
+        if isinstance(sequences, Segments):
+            return self.steps(pair=sequences.second is not None).padder(sequences)
+        return self.padder(sequences)
 
     def templated(self, sequences: Sequences) -> Templated:
         """The rows in their template, in arrays that hold nothing else."""

@@ -52,14 +52,14 @@ class Outputs:
     def pad(self, sequences: Sequences) -> tuple[dict[str, torch.Tensor], int]:
         """The tensors, and the length of the longest input among them."""
         if self._is_plain:
-            return _padded(self._first, sequences)
+            return self._first.pad(sequences)
         tensors, longest = {}, 0
         for layout, part in self.split(sequences):
             if layout.output.ids_only:
                 assert isinstance(part, Templated)
                 tensors[layout.output.name] = layout.padder.pad_labels(part.planes[IDS])
                 continue
-            own, own_longest = _padded(layout, part)
+            own, own_longest = layout.pad(part)
             tensors |= {layout.output.prefix + name: tensor for name, tensor in own.items()}
             longest = max(longest, own_longest)
         return tensors, longest
@@ -74,12 +74,6 @@ class Outputs:
             else:
                 planes |= {layout.output.prefix + name: plane for name, plane in layout.padder.flat(part).items()}
         return planes
-
-
-def _padded(layout: OutputLayout, sequences: Sequences) -> tuple[dict[str, torch.Tensor], int]:
-    if isinstance(sequences, Segments):
-        return layout.steps(pair=sequences.second is not None).padder(sequences)
-    return layout.padder(sequences)
 
 
 def _matched(first: Templated, later: list[Templated]) -> tuple[Templated, list[Templated]]:

@@ -142,7 +142,7 @@ class Pipeline:
             return self.bound.from_stored(Templated(planes, rows))
         given = Rows(columns.texts, rows, columns.task_data)
         result = self.bound.encode(given)
-        if isinstance(result, Segments | Templated) and len(self.outputs.layouts) == 1:
+        if isinstance(result, Sequences) and len(self.outputs.layouts) == 1:
             return result
         return self._as_sequences(given, result)
 
@@ -158,7 +158,7 @@ class Pipeline:
         parts = []
         for name, layout in self.tools.layouts.items():
             part = by_name[name]
-            if not isinstance(part, Segments | Templated):
+            if not isinstance(part, Sequences):
                 if not isinstance(part, Tokens):
                     raise TypeError(
                         f"{self.task_name}.encode gave {excerpt(part)} for the output {name!r}. It must give Tokens, "
