@@ -1,6 +1,7 @@
 """A tokenizer with its rules, for text in hand."""
 
 import os
+from collections import UserList
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Unpack, overload
@@ -164,7 +165,7 @@ def _plain(values: Any) -> Any:
     """An array, a tensor, a tuple or a range as a list, and anything else as it is."""
     if hasattr(values, "tolist"):
         return values.tolist()
-    return list(values) if isinstance(values, tuple | range) else values
+    return list(values) if isinstance(values, tuple | range | UserList) else values
 
 
 def pipeline_of(tokenizer: TokenizerLike, rules: Mapping[str, Any]) -> Pipeline:

@@ -354,11 +354,12 @@ def test_the_columns_behave_as_lists():
     source(False).map(batches.append, batched=True)
     assert list(mapper(batches[0])) == ["input_ids", "token_type_ids", "attention_mask"]
     assert json.loads(json.dumps(mapper(batches[0])["input_ids"])) == expected
+    assert TokenizingDataset({**mapper(batches[0])}, "wordlevel")[1]["input_ids"].tolist() == expected[1]
     assert pickle.loads(pickle.dumps(mapper(batches[0]))) == mapper(SOURCE)
     uses = [
         len, list, repr, sorted, copy.copy, copy.deepcopy, lambda c: c, lambda c: c[1], lambda c: c[:0:-1],
         lambda c: c * 2, lambda c: expected + c, lambda c: c + expected, lambda c: expected == c, lambda c: [7] in c,
-        lambda c: isinstance(c, list), lambda c: pickle.loads(pickle.dumps(c)), lambda c: pa.array(c).to_pylist(),
+        Encoder("wordlevel").decode, lambda c: pickle.loads(pickle.dumps(c)), lambda c: pa.array(c).to_pylist(),
     ]  # fmt: skip
     for use in uses:
         assert use(mapper(batches[0])["input_ids"]) == use({**mapper(batches[0])}["input_ids"]) == use(expected)
@@ -373,8 +374,7 @@ def test_map_stores_ids_without_making_lists_of_them():
 
     mapped = datasets.concatenate_datasets([source(False)] * 3).map(remembering, batched=True, batch_size=3)
     assert mapped.features["attention_mask"].feature.dtype == "int8"
-    # `datasets` reads every value of its first batch, in search of mixed types.
-    assert [column._is_made for result in results[1:] for column in result.values()] == [False] * 6
+    assert [column._is_made for result in results for column in result.values()] == [False] * 9
 
 
 def test_work_does_not_change_a_fingerprint():

@@ -1,7 +1,9 @@
 """What tokdata reads from the insides of `datasets`. tests/source/test_datasets_insides.py checks each function."""
 
 import json
+import sys
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,3 +113,13 @@ def lazy_batch_of(columns: dict[str, Any], like: Any) -> Any:
     batch.data = columns
     batch.keys_to_format = set()
     return batch
+
+
+@cache
+def stored_unread_class() -> type:
+    """What a column must claim to be, for `Dataset.map` to accept it and then store it without reading its values.
+
+    `map` accepts a Series from a function, but no Arrow column. Its writer takes an Arrow column whole, but reads
+    every number in the first batch of anything else, which takes many times as long as tokenizing.
+    """
+    return type("ArrowColumn", (sys.modules["pandas"].Series, pa.ChunkedArray), {})

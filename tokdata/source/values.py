@@ -1,6 +1,7 @@
 """A column's values in their two forms, a Python list or an Arrow array, and conversions to and between them."""
 
 import sys
+from collections import UserList
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -21,6 +22,8 @@ def is_data_frame(value: object) -> bool:
 
 def as_column(values: Any, what: str) -> Column:
     """A user's sequence, array, series or tensor as a `Column`. `what` names it in the error for anything else."""
+    if isinstance(values, UserList):  # First, since a mapper's lazy column also passes for an Arrow one.
+        return list(values)
     if isinstance(values, list | pa.ChunkedArray):
         return values
     if isinstance(values, pa.Array):

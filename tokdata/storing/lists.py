@@ -1,28 +1,27 @@
 """Arrow arrays as Python lists that `datasets` can store without a Python object for each token.
 
-`Dataset.map` insists that a function returns lists, and then calls `pyarrow.array` on each. Making those lists and
-reading them back takes several times as long as tokenizing. So the lists are made only if somebody reads them. If
-`datasets` came to read them itself, `map` would be slower but still right.
+`Dataset.map` insists that a function returns lists or the like. Making those lists and reading them back takes several
+times as long as tokenizing. So the lists are made only if somebody reads them, and `datasets` takes the array.
 """
 
 import pickle
 from collections import UserList
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import islice
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 import pyarrow as pa
 
+from tokdata.compat.datasets import stored_unread_class
 from tokdata.core.ragged import Array
 
 
 class LazyList(UserList[Any]):
     """A list of an array's values, or of those at `rows`, whose Python objects are made only when they are read.
 
-    It passes `isinstance(value, list)`, through `__class__`, but does not inherit from `list`. Code in C reads the
-    storage of a real list directly, and would find that empty.
+    `datasets` takes it for an Arrow column, through `__class__`, `type` and `chunks`. It does not inherit from `list`:
+    code in C reads the storage of a real list directly, and would find that empty.
     """
 
     def __init__(self, array: pa.Array | pa.ChunkedArray, rows: Array | None = None) -> None:
@@ -31,7 +30,7 @@ class LazyList(UserList[Any]):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return list
+        return stored_unread_class()
 
     @cached_property
     def _array(self) -> pa.Array | pa.ChunkedArray:
@@ -42,14 +41,9 @@ class LazyList(UserList[Any]):
         return self._source if self._rows is None else self._source.take(self._rows)
 
     @cached_property
-    def _first(self) -> list[Any]:
-        """A list of the first value, or an empty list. `datasets` looks at that value to learn the column's type."""
-        return list(self._array[:1].to_pylist())
-
-    @cached_property
     def data(self) -> list[Any]:  # type: ignore[override]
         """The real list, on which every method of `UserList` works."""
-        return [*self._first, *self._array[1:].to_pylist()]
+        return list(self._array.to_pylist())
 
     @property
     def _is_made(self) -> bool:
@@ -60,27 +54,45 @@ class LazyList(UserList[Any]):
         return len(self.data if self._is_made else self._array)
 
     def __iter__(self) -> Iterator[Any]:
-        if self._is_made:
-            yield from self.data
-        elif self._first:
-            yield self._first[0]  # A reader that stops here never causes the real list to be made.
-            yield from islice(self.data, 1, None)
+        return iter(self.data)
 
     def __arrow_array__(self, type: pa.DataType | None = None) -> pa.Array | pa.ChunkedArray:
         """What `pyarrow.array` gives for this list: the original array, unless the list was edited."""
-        if self._is_made:
-            is_unchanged = _same(self.data, self._array.to_pylist())
-        else:  # Only the first value has been handed out, so only that can have been edited.
-            is_unchanged = _same(self._first, self._array[:1].to_pylist())
-        if is_unchanged and type is None:
-            return self._array
-        return pa.array(self.data, type)
+        is_edited = self._is_made and not _same(self.data, self._array.to_pylist())
+        if is_edited or type not in (None, self._array.type):
+            return pa.array(self.data, type)
+        return self._array
 
-    def __copy__(self) -> list[Any]:  # type: ignore[override]
+    @property
+    def chunks(self) -> list[pa.Array]:
+        array = self.__arrow_array__()
+        return list(array.chunks) if isinstance(array, pa.ChunkedArray) else [array]
+
+    # `UserList` would make the results of these with `self.__class__`. Here they are real lists.
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.data[index]
+
+    def __add__(self, other: Iterable[Any]) -> Any:
+        return [*self.data, *other]
+
+    def __radd__(self, other: Iterable[Any]) -> Any:
+        return [*other, *self.data]
+
+    def __mul__(self, times: SupportsIndex) -> Any:
+        return self.data * times
+
+    def copy(self) -> Any:
         return self.data.copy()
+
+    __rmul__, __copy__ = __mul__, copy
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (self.data,)
+
+    @property
+    def type(self) -> pa.DataType:
+        return self.__arrow_array__().type
 
 
 def _same(first: list[Any], second: list[Any]) -> bool:
