@@ -8,7 +8,7 @@ from transformers import Trainer, TrainingArguments
 from tests.helpers.checks import batches
 from tokdata import Collator, Encoder, TokenizingDataset, TokenizingStream
 
-ROWS = [{"text": "a " * (1 + row), "y": row % 2, "weight": row / 2, "size": [row, 1]} for row in range(4)]
+ROWS = [{"text": "a " * (1 + row), "y": row % 2, "weight": row / 2, "size": [row, 2**24 + 1]} for row in range(4)]
 ENCODER = Encoder("wordlevel")
 OPTIONS = {"labels": "y", "inputs": ["weight", "size"]}
 

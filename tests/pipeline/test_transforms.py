@@ -163,3 +163,10 @@ def test_old_ids_never_take_the_place_of_changed_text():
     assert TokenizingDataset(rows, ENCODER, labels="y", transform=lambda row: row | {"y": 1})[0]["labels"] == 1
     with pytest.raises(ValueError, match="Pass text='text'"):
         TokenizingDataset(rows, ENCODER, transform=reworded)
+
+
+def test_a_label_of_another_type_names_its_row():
+    rows = {"text": ["a"] * 200, "n": list(range(200))}
+    dataset = TokenizingDataset(rows, ENCODER, labels="y", transform=lambda row: {"y": 0.5 if row["n"] == 177 else 1})
+    with pytest.raises(ValueError, match="row 177 are floats"):
+        dataset[177]

@@ -88,6 +88,11 @@ def test_a_budget_of_tokens_covers_both_outputs():
         assert batch["query_input_ids"].numel() + batch["reply_input_ids"].numel() <= 64
 
 
+def test_an_input_cannot_take_the_place_of_an_output():
+    with pytest.raises(ValueError, match="TwoSided makes itself"):
+        dataset_of(inputs="query_input_ids")
+
+
 def test_a_state_refuses_the_task_with_other_options():
     state = TokenBatchSampler(dataset_of(), batch_size=4).state_dict()
     with pytest.raises(ValueError, match="other"):

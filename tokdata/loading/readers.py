@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from torch.utils.data import get_worker_info
 
-from tokdata.core.messages import number
+from tokdata.core.messages import number, numbered_by
 from tokdata.core.ragged import Array, Segments, Sequences, Templated
 from tokdata.pipeline.checks import check_same_lengths
 from tokdata.pipeline.pipeline import Pipeline
@@ -180,7 +180,9 @@ class TransformingReader(Reader):
             row_data, sequences = self._pipeline.read(self._columns, rows)
             if len(sequences.rows) != len(rows):
                 _check_counts(np.bincount(sequences.rows, minlength=len(rows)), np.ones(len(rows), int), rows)
-        return row_data.with_label_type(self._label_type), sequences
+        assert row_data.numbers is not None
+        with numbered_by(row_data.numbers):
+            return row_data.with_label_type(self._label_type), sequences
 
     def _read_windows(self, items: Array, rows: Array) -> tuple[RowData, Sequences]:
         distinct, places = np.unique(rows, return_inverse=True)

@@ -25,6 +25,9 @@ def checked_selection(selection: Selection, spec: TaskSpec, name: str) -> Select
             raise ValueError(f"{name} takes no classes=.")
         if selection.labels is None:
             raise ValueError("classes= numbers a column of labels. Name that column with labels=.")
+    for column in selection.inputs:
+        if any(column in output.tensor_names for output in spec.outputs):
+            raise ValueError(f"inputs= cannot name {column!r}, which {name} makes itself. Leave it out of inputs=.")
     also = [*spec.columns.values(), *spec.values.values(), *spec.optional_columns]
     if len(spec.outputs) > 1 or spec.outputs[0].name:  # For a source that holds these outputs' ids.
         also += [column for output in spec.outputs for column in output.tensor_names]

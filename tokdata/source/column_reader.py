@@ -12,7 +12,7 @@ from tokdata.core.planes import PLANES
 from tokdata.core.ragged import Array, Texts, Tokens
 from tokdata.source.absent import holds_token_labels
 from tokdata.source.columns import Columns
-from tokdata.source.labels import label_names, read_labels
+from tokdata.source.labels import label_names, read_input, read_labels
 from tokdata.source.row_data import ColumnPicker, RowData
 from tokdata.source.selection import USUAL_LABELS, Selection
 from tokdata.source.stored import read_plane, read_planes
@@ -219,7 +219,7 @@ class ColumnReader:
         table = self.table
         name = table.find(wanted, "inputs")
         try:
-            values, missing, _ = read_labels(table, name, None, None)
+            values, missing, _ = read_input(table, name)
         except (TypeError, ValueError) as error:
             raise ValueError(
                 f"inputs= takes columns of numbers or of equally long lists of them, and {excerpt(name)} is neither. "

@@ -100,6 +100,19 @@ def read_labels(table: Table, labels: Any, classes: Sequence[Any] | None, declar
     return _read_matrix(table, names)
 
 
+def read_input(table: Table, name: Any) -> Labels:
+    """Reads a column of `inputs=`. It is read as labels are, except that lists of integers stay integers."""
+    labels = _read_column(table, name, None, None)
+    if labels.values.ndim == 1:
+        return labels
+    array = _as_arrow(table.values(name), table.where(name))
+    flat = _read_numbers(pa.chunked_array([array.flatten()]), table.where(name)).values
+    values = np.zeros(labels.values.shape, flat.dtype)
+    is_present = array.is_valid().to_numpy(zero_copy_only=False)
+    values[is_present] = flat.reshape(is_present.sum(), values.shape[1])
+    return labels._replace(values=values)
+
+
 def read_tags(column: Column, where: str, classes: Sequence[Any] | None, declared: Sequence[str] | None) -> Labels:
     """Reads one class for each word. A tag of -100 asks for its word not to be scored, and is not a missing tag."""
     array = _as_arrow(column, where)
