@@ -109,7 +109,7 @@ def read_input(table: Table, name: Any) -> Labels:
     flat = _read_numbers(pa.chunked_array([array.flatten()]), table.where(name)).values
     values = np.zeros(labels.values.shape, flat.dtype)
     is_present = array.is_valid().to_numpy(zero_copy_only=False)
-    values[is_present] = flat.reshape(is_present.sum(), values.shape[1])
+    values[is_present] = flat.reshape(is_present.sum(), *values.shape[1:])
     return labels._replace(values=values)
 
 
