@@ -1,5 +1,6 @@
 """Resumes that leave the documented recipe are right all the same, or are refused by name."""
 
+import lightning
 import pytest
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
@@ -70,7 +71,7 @@ def test_a_lightning_loader_refuses_what_it_cannot_resume():
         LightningLoader(loader_of("stream", 5, UNSHARDED), None)
     with pytest.raises(TypeError, match="TokenBatchSampler"):
         LightningLoader(StatefulDataLoader(data_of("dataset", 5, UNSHARDED)), None)
-    loader = LightningLoader(loader_of("stream", 5, UNSHARDED, StatefulDataLoader), None)
+    loader = LightningLoader(loader_of("stream", 5, UNSHARDED, StatefulDataLoader), lightning.Trainer(logger=False))
     with pytest.raises(ValueError, match="bare loader"):
         loader.load_state_dict(loader.loader.state_dict())
     with pytest.raises(ValueError, match="saved on 2 processes"):
