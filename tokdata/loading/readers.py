@@ -43,8 +43,7 @@ class Reader:
 
     def _checked_rows(self, items: Array) -> Array:
         rows = self.rows.take(items)
-        if self._columns.mapped_files is not None:
-            self._columns.mapped_files.check(rows)
+        self._columns.check_unchanged(rows)
         return rows
 
 

@@ -63,8 +63,7 @@ class Encoded(NamedTuple):
     def batch(self, *, finished: bool = True) -> Batch:
         """Without `finished`, the task's last step for batches is left out, as it is for items."""
         pipeline, row_data, sequences = self
-        if row_data.mapped_files is not None:
-            row_data.mapped_files.check(sequences.rows)
+        row_data.check_unchanged(sequences.rows)
         is_filler = False
         if row_data.fillers is not None:  # One filler is needed, and only where a batch would have no other row.
             real = np.flatnonzero(~row_data.fillers[sequences.rows])

@@ -60,14 +60,14 @@ def select_transformed(
     raw, selection = columns.raw, replace(columns.selection, transform=None)
     assert raw is not None
     columns.check_unchanged(rows)
-    dicts, returned = raw.transformed(rows, columns.selection.transform)
+    dicts, changed = raw.transformed(rows, columns.selection.transform)
     table = table_of_rows(dicts)
     if looks_for_classes:
         table.features = _declared_classes(raw, rows, table, selection)
     if bound.spec.outputs[0].ids_name in raw.names:  # A transform may hand the whole row back, with its old ids.
-        returned = {name for name in table.names if not raw.is_unchanged(name, rows, table.values(name))}
+        changed = {name for name in table.names if not raw.is_unchanged(name, rows, table.values(name))}
     with numbered_by(rows):
-        if _uses_ids(bound, table, selection, returned, text_only=text_only):
+        if _uses_ids(bound, table, selection, changed, text_only=text_only):
             selected = select_ids(bound, table, selection, validate=True)
         else:
             selected = select_text(bound, table, selection, validate=True)

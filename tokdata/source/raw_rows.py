@@ -15,7 +15,7 @@ Row = dict[str, Any]
 
 
 class DatasetWithTransform(Overlay):
-    """A `datasets.Dataset` after `with_transform`. Its columns are those from before that function."""
+    """A `datasets.Dataset` after `with_transform`. The table shows its columns before that transform."""
 
     def __init__(self, dataset: Any) -> None:
         super().__init__(open_table(dataset), {})
