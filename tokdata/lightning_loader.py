@@ -10,6 +10,8 @@ from tokdata.compat.lightning import (
     correct_restored_progress,
     epoch_is_over,
     epoch_to_train,
+    is_mid_step,
+    lost_gradients_error,
     stop_workers,
 )
 from tokdata.pipeline.batch import Batch
@@ -87,6 +89,8 @@ class LightningLoader(ReleasedAfterFit):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if _STATES not in state:
             raise ValueError("This checkpoint was not saved with a LightningLoader. Resume it with the bare loader.")
+        if is_mid_step(self._trainer):
+            raise lost_gradients_error()
         rank, world_size = (dist.get_rank(), dist.get_world_size()) if is_distributed() else (0, 1)
         states = state[_STATES]
         is_cut_short = isinstance(self._trainer.limit_train_batches, int) or self._trainer.limit_train_batches < 1

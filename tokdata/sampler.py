@@ -7,7 +7,7 @@ from typing import Any
 from torch.utils.data import Sampler
 
 from tokdata.compat.accelerate import PreparedPass, check_not_sharded_twice
-from tokdata.compat.lightning import lightning_restart
+from tokdata.compat.lightning import lightning_restart, lost_gradients_error
 from tokdata.compat.loaders import batches_fetched_ahead, is_asked_by_torchdata
 from tokdata.core.digest import digest
 from tokdata.loading.indexed import Indexed
@@ -172,6 +172,8 @@ class TokenBatchSampler(Sampler[list[int]]):
                 "repeat the epoch's first rows and lose its last. Train with torchdata's StatefulDataLoader in place "
                 "of DataLoader, or resume from a checkpoint at an epoch's end."
             )
+        if restart.is_mid_step and was_loaded:
+            raise lost_gradients_error()
         if begun and self._options.shuffle and start.epoch != epoch and not self._epochs.has_users_choice:
             raise ValueError(
                 f"Lightning is resuming at epoch {epoch}, but has started the loader's workers before saying so, and "

@@ -58,3 +58,22 @@ def test_persistent_workers_end_with_fit():
     trainer = fit(module_of("max_tokens", num_workers=1, persistent_workers=True), max_steps=2)
     assert trainer.global_step == 2
     assert set(multiprocessing.active_children()) <= before
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "bare loader"])
+def test_a_checkpoint_in_the_middle_of_an_optimizer_step_is_refused(tmp_path, kind):
+    def module(folder=None):
+        if kind == "bare loader":
+            return Module(Log(), lambda _: loader_of("max_tokens", 23, OWN_SHARE, StatefulDataLoader), folder)
+        return module_of(kind, folder)
+
+    for accumulated in (2, 3):  # The checkpoint follows the second batch.
+        whole, resumed = module(tmp_path / str(accumulated)), module()
+        fit(whole, accumulate_grad_batches=accumulated, max_epochs=1)
+        options = {"accumulate_grad_batches": accumulated, "max_epochs": 1}
+        if accumulated == 2:
+            fit(resumed, whole.steps.checkpoints[0, 2], **options)
+            assert resumed.steps.epochs[0] == whole.steps.epochs[0][2:]
+        else:
+            with pytest.raises(ValueError, match="saves no gradients"):
+                fit(resumed, whole.steps.checkpoints[0, 2], **options)

@@ -35,6 +35,20 @@ def correct_restored_progress(trainer: Any) -> None:
         loop.restarting = True
 
 
+def is_mid_step(trainer: Any) -> bool:
+    """Whether Lightning has accumulated the gradients of some batches, and not yet stepped the optimizer on them."""
+    batches_done = trainer.fit_loop.epoch_loop.batch_progress.current.ready
+    return not epoch_is_over(trainer) and bool(batches_done % trainer.accumulate_grad_batches)
+
+
+def lost_gradients_error() -> ValueError:
+    return ValueError(
+        "This checkpoint was saved between the batches of one optimizer step. Lightning saves no gradients, so those "
+        "batches would never be trained on. Resume from a checkpoint at an epoch's end or from every_n_train_steps, "
+        "and make val_check_interval a multiple of accumulate_grad_batches."
+    )
+
+
 class ReleasedAfterFit(ABC):
     """At the end of `fit`, Lightning stops a loader's workers by setting its `_iterator` to None."""
 
@@ -51,7 +65,7 @@ class ReleasedAfterFit(ABC):
 
 
 def stop_workers(loader: Any) -> None:
-    """Otherwise persistent workers live until the garbage collector runs, which may be in a later run's worker."""
+    """Stop a loader's persistent workers now. Left to the garbage collector, they can stall a later run."""
     loader._iterator = None
 
 
@@ -60,6 +74,7 @@ class Restart(NamedTuple):
     """The epoch that Lightning is about to train."""
     is_mid_epoch: bool
     has_lightning_loader: bool
+    is_mid_step: bool = False
 
 
 def lightning_restart() -> Restart | None:
@@ -77,4 +92,4 @@ def lightning_restart() -> Restart | None:
     has_lightning_loader = is_called_by("tokdata.lightning_loader")
     if batches.is_last_batch:  # Lightning may not have counted that epoch as processed yet.
         return Restart(epochs.started, False, has_lightning_loader)
-    return Restart(epochs.processed, batches.current.ready > 0, has_lightning_loader)
+    return Restart(epochs.processed, batches.current.ready > 0, has_lightning_loader, is_mid_step(loop.trainer))
