@@ -9,7 +9,7 @@ import torch
 from tokdata.compat.loaders import rows_before_trainer
 from tokdata.compat.trainer import check_nothing_asked_for
 from tokdata.config.rules import Rules
-from tokdata.core.planes import PLANES
+from tokdata.core.planes import DECODER_IDS, PLANES
 from tokdata.encoder import Encoder, TokenizerLike, configured, encoder_of
 from tokdata.pipeline.batch import Batch, gather_extras, without_fillers
 from tokdata.pipeline.encoded import Encoded
@@ -38,8 +38,6 @@ class Collator:
     ([[5, 6], [7, 0]], [1, 0])
     """
 
-    # No attribute may be named `tokenizer`: `Trainer` would call `save_pretrained` on it.
-
     def __init__(
         self,
         tokenizer: TokenizerLike,
@@ -64,7 +62,12 @@ class Collator:
 
     @property
     def encoder(self) -> Encoder:
-        return encoder_of(self._pipeline)
+        return encoder_of(self._pipeline, has_pairs=self._selection.pair is not None)
+
+    @property
+    def tokenizer(self) -> Encoder:
+        """The encoder, under the name at which `Trainer` finds it and saves it into every checkpoint."""
+        return self.encoder
 
     def __call__(self, rows: Sequence[Any]) -> Batch:
         pipeline, selection = self._pipeline, self._selection
@@ -120,7 +123,7 @@ class Collator:
         inputs = [name for name in self._selection.inputs if name in table.names]
         batch = self._pad(pipeline, rows, table, Selection(inputs=inputs))
         for name in list(batch):
-            if name.endswith(PLANES) and name not in table.names:
+            if name.endswith(PLANES) and name not in table.names and name != DECODER_IDS:
                 del batch[name]
         return batch
 

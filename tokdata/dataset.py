@@ -97,7 +97,7 @@ class TokenizingDataset(Indexed):
 
     @property
     def encoder(self) -> Encoder:
-        return encoder_of(self._pipeline)
+        return encoder_of(self._pipeline, has_pairs="pair" in self._columns.texts)
 
     @property
     def classes(self) -> list[Any] | None:

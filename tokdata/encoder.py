@@ -4,6 +4,7 @@ import os
 from collections import UserList
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, Unpack, overload
 
 import numpy as np
@@ -12,8 +13,10 @@ import torch
 from tokdata.compat.spawning import is_pickled_for_a_worker
 from tokdata.config.locate import Config
 from tokdata.config.rules import Rules
+from tokdata.config.saving import Reading, save
+from tokdata.config.special import skipped_in_decoding, special_ids
 from tokdata.core.messages import excerpt
-from tokdata.core.planes import IGNORED
+from tokdata.core.planes import IDS, IGNORED
 from tokdata.core.ragged import Array
 from tokdata.pipeline.batch import Batch
 from tokdata.pipeline.encoded import Encoded
@@ -40,10 +43,11 @@ class Encoder:
     [[2, 22, 22, 27, 3], [2, 22, 3, 0, 0]]
     """
 
-    __slots__ = ("_pipeline",)
+    __slots__ = ("_pipeline", "_reading")
 
     def __init__(self, tokenizer: TokenizerLike, **rules: Unpack[Rules]) -> None:
         self._pipeline = pipeline_of(tokenizer, rules)
+        self._reading = _reading_of(self._pipeline, has_pairs=False)
 
     def __call__(self, texts: str | Sequence[Any], pairs: str | Sequence[Any] | None = None) -> Batch:
         """One batch, from a string, strings or pairs of strings. `pairs` holds each text's second text."""
@@ -102,15 +106,18 @@ class Encoder:
     @overload
     def decode(self, ids: torch.Tensor | Array, *, skip_special_tokens: bool = True) -> Any: ...
     def decode(self, ids: Any, *, skip_special_tokens: bool = True) -> str | list[str]:
-        """A string for one row of ids, and a list of strings for a matrix. Labels of -100 are skipped."""
-        library = self._pipeline.config.library
-        # The library would skip them too, but only after it has looked each one up.
-        skipped = {IGNORED, *(library.special_ids & {self.pad_id} if skip_special_tokens else ())}
+        """A string for one row of ids, and a list of strings for a matrix.
+
+        Labels of -100 are skipped. The unknown token never is, since the text without it would say something else.
+        """
+        config = self._pipeline.config
+        skipped = skipped_in_decoding(config, self._pipeline.rules, self.pad_id) if skip_special_tokens else frozenset()
+        skipped |= {IGNORED}
         is_matrix = getattr(ids, "ndim", 0) == 2
         try:
             if is_matrix:
                 matrix = np.asarray(ids.cpu() if torch.is_tensor(ids) else ids)
-                is_kept = np.logical_and.reduce([matrix != token for token in skipped])
+                is_kept = ~np.isin(matrix, list(skipped))
                 flat, edges = matrix[is_kept].tolist(), [0, *is_kept.sum(1).cumsum().tolist()]
                 rows = [flat[start:end] for start, end in pairwise(edges)]
             else:
@@ -118,10 +125,19 @@ class Encoder:
                 values = [_plain(value) for value in values] if isinstance(values, list) else [values]
                 is_matrix = any(isinstance(value, list) for value in values[:1])
                 rows = [[token for token in row if token not in skipped] for row in (values if is_matrix else [values])]
-            texts = library.decode(rows, skip_special_tokens)
+            texts = config.library.decode(rows)
         except (TypeError, OverflowError):
             raise ValueError("decode takes a row or a matrix of token ids: integers from 0 up, or -100.") from None
         return texts if is_matrix else texts[0]
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> tuple[str, ...]:
+        """Save the tokenizer with its rules, for `Encoder(folder)` and for `AutoTokenizer`. Returns the files' paths.
+
+        The encoder of a dataset, a stream or a collator also saves what their task does to a text.
+        """
+        pipeline = self._pipeline
+        paths = save(Path(folder).expanduser(), pipeline.config, pipeline.rules, pipeline.settings, self._reading)
+        return tuple(map(str, paths))
 
     def token(self, token_id: int) -> str | None:
         """An id's entry in the vocabulary, as the config spells it."""
@@ -136,12 +152,36 @@ class Encoder:
     def pad_id(self) -> int:
         return self._pipeline.settings.padding.id
 
+    @property
+    def bos_id(self) -> int | None:
+        """The id of the token that starts a text. It is None if there is none, as are the next three."""
+        return self._special_id("bos_token")
+
+    @property
+    def eos_id(self) -> int | None:
+        return self._special_id("eos_token")
+
+    @property
+    def mask_id(self) -> int | None:
+        return self._special_id("mask_token")
+
+    @property
+    def unk_id(self) -> int | None:
+        return self._special_id("unk_token")
+
+    def _special_id(self, role: str) -> int | None:
+        return special_ids(self._pipeline.config, self._pipeline.rules).get(role)
+
+    # `Trainer` reads these two of its `processing_class`.
+    pad_token_id = pad_id
+    model_input_names = (IDS,)
+
     def __reduce__(self) -> tuple[Any, ...]:
         """`datasets` keys its cache by this pickle, so it leaves out all that the pipeline gathers as it works."""
         pipeline = self._pipeline
         if is_pickled_for_a_worker():  # A worker shares the pipeline's record of the warnings given.
-            return encoder_of, (pipeline,)
-        return _rebuild, (pipeline.config, pipeline.engine, pipeline.rules)
+            return _encoder, (pipeline, self._reading)
+        return _rebuild, (pipeline.config, pipeline.engine, pipeline.rules, self._reading)
 
     def __repr__(self) -> str:
         pipeline = self._pipeline
@@ -152,8 +192,8 @@ class Encoder:
         return rules_html(f"Encoder {self._pipeline.config.name}", self._pipeline)
 
 
-def _rebuild(config: Config, engine: Engine, rules: Rules) -> Encoder:
-    return encoder_of(Pipeline(config, engine, rules))
+def _rebuild(config: Config, engine: Engine, rules: Rules, reading: Reading) -> Encoder:
+    return _encoder(Pipeline(config, engine, rules), reading)
 
 
 def _batch(pipeline: Pipeline, table: Table) -> Batch:
@@ -182,7 +222,21 @@ def configured(
     return pipeline, checked_selection(selection, pipeline.spec, pipeline.task_name)
 
 
-def encoder_of(pipeline: Pipeline) -> Encoder:
+def encoder_of(pipeline: Pipeline, *, has_pairs: bool = False) -> Encoder:
+    """The encoder of a dataset, a stream or a collator."""
+    return _encoder(pipeline.plain, _reading_of(pipeline, has_pairs=has_pairs))
+
+
+def _encoder(plain: Pipeline, reading: Reading) -> Encoder:
     encoder = object.__new__(Encoder)
-    encoder._pipeline = pipeline.plain
+    encoder._pipeline, encoder._reading = plain, reading
     return encoder
+
+
+def _reading_of(pipeline: Pipeline, *, has_pairs: bool) -> Reading:
+    return Reading(
+        type_ids=pipeline.settings.type_ids,
+        has_pairs=has_pairs,
+        only_opening=pipeline.spec.outputs[0].template == "opening",
+        has_leading_space=pipeline.bound.adds_leading_space,
+    )

@@ -2,14 +2,25 @@
 
 import inspect
 from collections.abc import Collection
+from typing import Any
 
 from tokdata.compat.stack import frames_in, is_called_by
 
 
+def calling_trainer() -> Any:
+    """The `Trainer` whose loader is asking for a batch, or None."""
+    frame = next(frames_in("transformers.trainer"), None)
+    return None if frame is None else frame.f_locals.get("self")
+
+
+def takes_labels_away(trainer: Any) -> bool:
+    """Whether a `Trainer` computes the loss itself, and so calls the model without the labels."""
+    return trainer.label_smoother is not None or getattr(trainer, "compute_loss_func", None) is not None
+
+
 def check_nothing_asked_for(left_out: Collection[object]) -> None:
     """Refuse to leave out a column that the model's `forward` names. It would arrive as None, with no word said."""
-    frame = next(frames_in("transformers.trainer"), None) if left_out else None
-    model = None if frame is None else getattr(frame.f_locals.get("self"), "model", None)
+    model = getattr(calling_trainer(), "model", None) if left_out else None
     if model is None:
         return
     if hasattr(model, "get_base_model"):  # A PEFT model takes any argument, and passes it on.

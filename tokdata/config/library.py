@@ -118,7 +118,9 @@ class Library:
         tokenizer.no_padding()
         tokenizer.post_processor = tokenizers.processors.Sequence([])
         tokenizer.encode_special_tokens = split_special_tokens
-        if tokenizer.decoder is None and self._tokens_spell_the_text():
+        self.fuses_tokens = tokenizer.decoder is None and self._tokens_spell_the_text()
+        """Whether decoding joins tokens with nothing between them, where the config alone would put spaces."""
+        if self.fuses_tokens:
             tokenizer.decoder = tokenizers.decoders.Fuse()
         self._loaded.add(self)
 
@@ -232,11 +234,12 @@ class Library:
         ids = [[token.id for token in tokens] for tokens in tokenized]
         return ids, [tokens[-1].offsets[1] if tokens else 0 for tokens in tokenized]
 
-    def decode(self, rows: list[list[int]], skip_special_tokens: bool) -> list[str]:
+    def decode(self, rows: list[list[int]]) -> list[str]:
+        """The text of each row, special tokens included."""
         with _ordinary_errors():
             if len(rows) > 1 and get_worker_info() is None:
-                return list(self._tokenizer.decode_batch(rows, skip_special_tokens))
-            return [self._tokenizer.decode(row, skip_special_tokens) for row in rows]
+                return list(self._tokenizer.decode_batch(rows, skip_special_tokens=False))
+            return [self._tokenizer.decode(row, skip_special_tokens=False) for row in rows]
 
 
 Fact = TypeVar("Fact")

@@ -7,15 +7,33 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tokdata.config import library
+from tokdata.config.declared import as_declared
+from tokdata.config.editing import edited
+from tokdata.config.hub import HUB_ID, HubError, cached_folder, download
+from tokdata.config.languages import with_source_language
 from tokdata.config.library import Library, LibraryError, Spec
-from tokdata.config.model import CHAT_FILE, MODEL_FILES, Model, describe_model
+from tokdata.config.model import Model, describe_model, tokenizer_settings
+from tokdata.config.model_files import (
+    ALL_FILES,
+    CONFIG_FILE,
+    SAVED_KEY,
+    SETTINGS_FILE,
+    ModelFiles,
+    base_folder,
+    read_model_files,
+    read_text,
+)
+from tokdata.config.rules import Rules, check_rules
 from tokdata.core.messages import excerpt, listing, suggestion
 
 BUNDLED = {path.stem: path for path in sorted(Path(__file__).with_name("bundled").glob("*.json"))}
-_CONFIG_FILE = "tokenizer.json"
-_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
-# Hub ids have dots too ("Qwen2.5-0.5B", "gemma-1.1"), but do not end in a dot and a short word.
-_FILE_ENDING = re.compile(r"\.[a-z]{2,6}$", re.IGNORECASE)
+SAVED_FORMAT = 1
+# Hub ids have dots too, as "Qwen/Qwen2.5-0.5B" and "openai/whisper-tiny.en" do. Those with no owner have none.
+_FILE_NAME = re.compile(r"[^/]*\.[a-z]{2,6}|.*\.(jsonl?|txt|model|tiktoken|vocab|ya?ml|cfg|bin|gz|zip)", re.IGNORECASE)
+_CONFIG_KEYS = (
+    "version", "truncation", "padding", "added_tokens", "normalizer", "pre_tokenizer", "post_processor", "decoder",
+    "model",
+)  # fmt: skip
 
 
 class Config(NamedTuple):
@@ -26,17 +44,25 @@ class Config(NamedTuple):
     model: Model
     truncation: Spec | None
     padding: Spec | None
+    saved_rules: Rules | None = None
+    """The rules of the encoder that was saved, if `save_pretrained` wrote the files."""
+    undeclared: str | None = None
+    """The text of tokenizer.json, if the files beside it have changed the library."""
 
 
-def load_config(tokenizer: object, split_special_tokens: bool | None) -> Config:
+def load_config(tokenizer: object, split_special_tokens: bool | None, revision: str | None = None) -> Config:
     """Load a path, a bundled name or a Hub id, or copy a `tokenizers` or `transformers` tokenizer."""
     if isinstance(tokenizer, str | os.PathLike):
         name = os.fspath(tokenizer)
-        path = _find(name, may_be_a_name=isinstance(tokenizer, str))
-        loaded = _load(_read(path), name, bool(split_special_tokens))
-        model = describe_model(_read_model_files(path.parent))
-        return Config(name, loaded, model, loaded.truncation, loaded.padding)
+        path = _find_local(name, may_be_a_name=isinstance(tokenizer, str))
+        if path is None:
+            return _from_folder(_download(name, revision), name, split_special_tokens)
+        refuse_revision(revision)
+        if path.is_dir():
+            return _from_folder(path, name, split_special_tokens)
+        return _from_file(path, name, bool(split_special_tokens))
 
+    refuse_revision(revision)
     backend: Any = getattr(tokenizer, "backend_tokenizer", tokenizer)
     if not library.is_tokenizer(backend):
         raise TypeError(
@@ -53,117 +79,158 @@ def load_config(tokenizer: object, split_special_tokens: bool | None) -> Config:
     return _from_transformers(tokenizer, name, loaded)
 
 
+def refuse_revision(revision: str | None) -> None:
+    if revision is not None:
+        raise ValueError(
+            f"revision={revision!r} chooses among the versions of a Hub id, and this tokenizer is not one."
+        )
+
+
+def _from_file(path: Path, name: str, split_special_tokens: bool) -> Config:
+    """The file's own ids. The files beside it only say what the model takes."""
+    loaded = _load(read_text(path), name, split_special_tokens)
+    model = describe_model(read_model_files(path.parent))
+    model = model._replace(padding_side=None, truncation_side=None)
+    return Config(name, loaded, model, loaded.truncation, loaded.padding)
+
+
+def _from_folder(folder: Path, name: str, split_special_tokens: bool | None) -> Config:
+    """The folder's tokenizer.json, as the files beside it declare it."""
+    files = read_model_files(folder)
+    if not (folder / CONFIG_FILE).is_file():
+        folder = _base_with_a_config(folder, name)
+        files = read_model_files(folder) | files
+    settings = tokenizer_settings(files)
+    if split_special_tokens is None:
+        split_special_tokens = bool(settings.get("split_special_tokens"))
+    as_written = _load(read_text(folder / CONFIG_FILE), name, split_special_tokens)
+    if SAVED_KEY in settings:
+        return _as_saved(name, as_written, files)
+    try:
+        loaded = as_declared(as_written, files)
+    except (AttributeError, KeyError, TypeError, LibraryError) as error:
+        raise ValueError(
+            f"The tokens or settings that {name} declares beside its {CONFIG_FILE} are malformed ({error!r}). Repair "
+            f"them, or pass the path of the {CONFIG_FILE} itself."
+        ) from None
+    model = describe_model(files)
+    if model.languages is not None:
+        loaded = with_source_language(loaded, model.languages)
+    padding = _with_declared_pad(loaded.padding, loaded, settings.get("pad_token") and model.pad_token)
+    undeclared = None if loaded is as_written else as_written.config
+    return Config(name, loaded, model, loaded.truncation, padding, undeclared=undeclared)
+
+
+def _base_with_a_config(folder: Path, name: str) -> Path:
+    """For a folder with no tokenizer.json: that of its base model, if it holds an adapter."""
+    base = base_folder(folder, ALL_FILES)
+    if base is None or not (base / CONFIG_FILE).is_file():
+        raise FileNotFoundError(
+            f"{name!r} has no {CONFIG_FILE}. Pass the config's own path, or AutoTokenizer.from_pretrained({name!r})."
+        )
+    return base
+
+
+def _with_declared_pad(padding: Spec | None, loaded: Library, token: object) -> Spec | None:
+    """The pad token that the settings name outranks the one in tokenizer.json, as it does in `transformers`."""
+    if padding is None or not isinstance(token, str) or loaded.id_of(token) is None:
+        return padding
+    return padding | {"pad_token": token, "pad_id": loaded.id_of(token)}
+
+
+def _as_saved(name: str, loaded: Library, files: ModelFiles) -> Config:
+    """Undo what `save_pretrained` did to tokenizer.json for the sake of other programs, and take up its rules."""
+    settings = tokenizer_settings(files)
+    saved = settings[SAVED_KEY]
+    if saved["format"] > SAVED_FORMAT:
+        raise ValueError(
+            f"{name} was saved in format {saved['format']}, and this tokdata reads up to {SAVED_FORMAT}. "
+            "Upgrade tokdata."
+        )
+    model = describe_model(files)
+    # `transformers` may have changed these and saved the folder again, so its own keys have the last word.
+    shared = {key: settings.get(key) for key in ("padding_side", "truncation_side")}
+    shared |= dict(model.named_tokens) | {"chat_template": model.chat_template}
+    rules = check_rules({rule: shared.get(rule) or value for rule, value in saved["rules"].items()})
+    loaded = edited(loaded, saved["components"])
+    if model.languages is not None:
+        loaded = with_source_language(loaded, model.languages)
+    padding = _with_declared_pad(saved["padding"], loaded, model.pad_token)
+    return Config(name, loaded, model, saved["truncation"], padding, rules)
+
+
 def _from_transformers(tokenizer: Any, name: str, loaded: Library) -> Config:
     """Add what a `transformers` tokenizer knows beyond its backend, of which `loaded` is a copy."""
-    folder = _local_folder(tokenizer.name_or_path)
-    files = _read_model_files(folder)
-    keys = ("model_max_length", "padding_side", "truncation_side", "chat_template")
-    settings = {key: getattr(tokenizer, key) for key in keys} | tokenizer.special_tokens_map
+    at_load = tokenizer.init_kwargs
+    folder = _folder_of(tokenizer)
+    config = read_model_files(folder).get("config.json")
+    keys = ("model_max_length", "padding_side", "truncation_side", "chat_template", "src_lang", "tgt_lang")
+    settings = at_load | {key: getattr(tokenizer, key, None) for key in keys}
+    settings = {key: value for key, value in settings.items() if not key.endswith(("_token", "_tokens"))}
+    settings |= {"bos_token": None, "eos_token": None} | tokenizer.special_tokens_map
     settings["tokenizer_class"] = type(tokenizer).__name__
     # Many models share a tokenizer class, so its list of inputs counts only if the model's own file is missing.
-    if "config.json" not in files:
-        settings["model_input_names"] = tokenizer.model_input_names
-    model = describe_model({"config.json": files.get("config.json", {}), "tokenizer_config.json": settings})
-    model = model._replace(padding_side=tokenizer.padding_side, truncation_side=tokenizer.truncation_side)
+    settings["model_input_names"] = tokenizer.model_input_names if config is None else None
+    files = {"config.json": config or {}, SETTINGS_FILE: settings}
+    if SAVED_KEY in settings:
+        return _as_saved(name, loaded, files)
 
     # Each call leaves its own limits on the backend, so go by what the object was loaded with.
-    at_load = tokenizer.init_kwargs
     truncation = None
     if "truncation_strategy" in at_load:
         truncation = {"strategy": at_load["truncation_strategy"], "stride": at_load.get("stride", 0)}
         truncation["max_length"] = at_load["max_length"]
     padding = None
     if "pad_token_type_id" in at_load:  # This shows that the file pads, but only the file says to what width.
-        if folder is not None and (folder / _CONFIG_FILE).is_file():
-            padding = _load(_read(folder / _CONFIG_FILE), name, split_special_tokens=False).padding
+        if folder is not None and (folder / CONFIG_FILE).is_file():
+            padding = _load(read_text(folder / CONFIG_FILE), name, split_special_tokens=False).padding
         else:
             padding = loaded.padding
-    return Config(name, loaded, model, truncation, padding)
+    padding = _with_declared_pad(padding, loaded, tokenizer.pad_token)
+    return Config(name, loaded, describe_model(files), truncation, padding)
 
 
-def _local_folder(name: str) -> Path | None:
-    """The folder that a `transformers` object came from, with no request to the Hub."""
-    if name and Path(name).is_dir():
+def _folder_of(tokenizer: Any) -> Path | None:
+    """The folder that a `transformers` object came from. The object records neither `subfolder=` nor `revision=`."""
+    name, vocabulary = tokenizer.name_or_path, tokenizer.init_kwargs.get("vocab_file")
+    if name and isinstance(vocabulary, str) and Path(vocabulary).with_name("config.json").is_file():
+        return Path(vocabulary).parent
+    if not (name and Path(name).is_dir()):
+        return cached_folder(name)
+    if any((Path(name) / file).is_file() for file in ("config.json", SETTINGS_FILE, CONFIG_FILE)):
         return Path(name)
-    if not _HUB_ID.fullmatch(name):
-        return None
-    from huggingface_hub import try_to_load_from_cache
-
-    cached = try_to_load_from_cache(name, "config.json")
-    return Path(cached).parent if isinstance(cached, str) else None
+    # It came from a subfolder. Any will do, if all that have a tokenizer hold the same kind of model.
+    subfolders = sorted(path.parent for path in Path(name).glob(f"*/{SETTINGS_FILE}"))
+    kinds = {describe_model(read_model_files(subfolder)).model_type for subfolder in subfolders}
+    return subfolders[0] if len(kinds) == 1 else None
 
 
-def _find(name: str, may_be_a_name: bool) -> Path:
-    """The path of a config. With `may_be_a_name`, a name that is no local path may be bundled or on the Hub."""
+def _find_local(name: str, may_be_a_name: bool) -> Path | None:
+    """The path of a config or of a folder, or None for a Hub id. Only with `may_be_a_name` may it be no path."""
     path = Path(name).expanduser()
-    if name and path.is_file():
+    if name and (path.is_file() or (path / CONFIG_FILE).is_file()):
         return path
-    if name and (path / _CONFIG_FILE).is_file():
-        return path / _CONFIG_FILE
     if may_be_a_name and name in BUNDLED:
         return BUNDLED[name]
     if name and path.is_dir():
-        raise FileNotFoundError(f"The folder {name!r} has no {_CONFIG_FILE}. Pass the config's own path.")
+        return path
     in_a_local_folder = len(path.parts) > 1 and Path(path.parts[0]).is_dir()
-    if not may_be_a_name or in_a_local_folder or _FILE_ENDING.search(name) or not _HUB_ID.fullmatch(name):
+    if not may_be_a_name or in_a_local_folder or _FILE_NAME.fullmatch(name) or not HUB_ID.fullmatch(name):
         raise FileNotFoundError(
             f"The tokenizer {excerpt(name)} does not exist (looked in {Path.cwd()}). "
-            f"Pass the path of a {_CONFIG_FILE} or of its folder."
+            f"Pass the path of a {CONFIG_FILE} or of its folder."
         )
-    return _download(name)
+    return None
 
 
-def _download(name: str) -> Path:
-    """Fetch a Hub model's tokenizer.json and the small files beside it, and return the former's path."""
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
-
-    class Silent(tqdm):
-        """The Hub client draws a bar even for files that it has cached."""
-
-        def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options | {"disable": True})  # type: ignore[no-untyped-call]
-
+def _download(name: str, revision: str | None) -> Path:
     try:
-        files = [_CONFIG_FILE, CHAT_FILE, *MODEL_FILES]
-        path = Path(snapshot_download(name, allow_patterns=files, tqdm_class=Silent)) / _CONFIG_FILE
-    except (OSError, ValueError) as error:
+        return download(name, revision, ALL_FILES)
+    except HubError as error:
         raise FileNotFoundError(
             f"The tokenizer {name!r} is not a file, a folder or a bundled config ({listing(BUNDLED)}), and "
-            f"the Hub did not provide it: {str(error).splitlines()[0]}{suggestion(name, BUNDLED)}"
-        ) from error
-    if not path.is_file():
-        raise FileNotFoundError(
-            f"The Hub model {name!r} has no {_CONFIG_FILE}. Pass AutoTokenizer.from_pretrained({name!r})."
-        )
-    return path
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_bytes().decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not a `tokenizers` config: it is not UTF-8 text. Pass a tokenizer.json.") from None
-
-
-def _read_model_files(folder: Path | None) -> dict[str, Spec]:
-    """Those of the model's files that the folder has, as JSON under their file names."""
-    if folder is None:
-        return {}
-    files = {}
-    for name in MODEL_FILES:
-        path = folder / name
-        if not path.is_file():
-            continue
-        try:
-            files[name] = dict(json.loads(path.read_bytes()))
-        except (TypeError, ValueError) as error:
-            raise ValueError(
-                f"{path}, one of the model's files, is not a JSON object: {error}. Repair or remove it."
-            ) from None
-    if (folder / CHAT_FILE).is_file():
-        files[CHAT_FILE] = {"chat_template": _read(folder / CHAT_FILE)}
-    return files
+            f"the Hub did not provide it: {error}{suggestion(name, BUNDLED)}"
+        ) from error.__cause__
 
 
 def _load(text: str, name: str, split_special_tokens: bool) -> Library:
@@ -176,7 +243,7 @@ def _load(text: str, name: str, split_special_tokens: bool) -> Library:
 def _diagnose(text: str, name: str, error: LibraryError) -> str:
     """The message for a file that `tokenizers` cannot load, which says what the file seems to be instead."""
     not_a_config = f"{name} is not a `tokenizers` config:"
-    remedy = f"Pass a {_CONFIG_FILE}, as `Tokenizer.save` or `save_pretrained` writes it."
+    remedy = f"Pass a {CONFIG_FILE}, as `Tokenizer.save` or `save_pretrained` writes it."
     if text.startswith("version https://git-lfs"):
         return f"{not_a_config} it is a Git LFS pointer. Run `git lfs pull` to fetch the real file."
     try:
@@ -191,11 +258,16 @@ def _diagnose(text: str, name: str, error: LibraryError) -> str:
             "Use the file as it was before 1.x saved it."
         )
     if isinstance(content.get("model"), dict):
+        if unknown := [key for key in content if key not in _CONFIG_KEYS]:
+            return (
+                f"{name} has the key {excerpt(unknown[0])}, which `tokenizers` does not know and so refuses."
+                f"{suggestion(unknown[0], _CONFIG_KEYS)} Remove or correct it, or upgrade `tokenizers`."
+            )
         return f"{name} is not a valid `tokenizers` config: {error}"
     if "class_name" in content and "config" in content:
         return f"{not_a_config} it is a Keras export. {remedy}"
     if content.keys() & {"tokenizer_class", "model_max_length", "do_lower_case", "model_type", "pad_token"}:
-        return f"{not_a_config} it holds `transformers` settings. Pass the {_CONFIG_FILE} beside it."
+        return f"{not_a_config} it holds `transformers` settings. Pass the {CONFIG_FILE} beside it."
     if content and all(isinstance(value, int) for value in content.values()):
         return f"{not_a_config} it is a bare vocabulary. {remedy}"
     return f"{not_a_config} it has no 'model'. {remedy}"

@@ -46,7 +46,7 @@ def _candidates(name: str, config: Config) -> list[Choice]:
             return [Choice(truncation.get("strategy"), FILE), Choice("longest_first", DEFAULT)]
         case "stride":
             return [Choice(truncation.get("stride"), FILE), Choice(0, DEFAULT)]
-        # Only a `transformers` object brings sides. Its user may have changed them, so they outrank the file's.
+        # The sides that a folder or a `transformers` object declares outrank the file's, as in `transformers`.
         case "truncation_side":
             return [Choice(model.truncation_side, MODEL_FILES), Choice(truncation.get("direction"), FILE)]
         case "padding_side":

@@ -1,6 +1,6 @@
 """The options that override a config. Each is declared here, once."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, Literal, TypedDict, cast, get_args, get_origin, get_type_hints
 
@@ -27,6 +27,14 @@ class Rules(TypedDict, total=False):
     eos_token: str | None
     """The end token, which also pads where there is no pad token."""
     mask_token: str | None
+    add_tokens: Sequence[str] | None
+    """Tokens to append to the vocabulary, in this order. Conventional names such as "[MASK]" become special."""
+    revision: str | None
+    """The commit, branch or tag of a Hub id."""
+    src_lang: str | None
+    """For NLLB and mBART, the code of the text's language."""
+    tgt_lang: str | None
+    """For NLLB and mBART, the code of the language of a `Seq2Seq` target."""
     chat_template: str | None
     """Jinja text, in place of the model's own."""
     add_special_tokens: bool | None
@@ -72,6 +80,8 @@ def check_rules(rules: Mapping[str, Any]) -> Rules:
 
 
 def _check_value(name: str, value: object) -> object:
+    if name == "add_tokens":
+        return _check_tokens(value)
     allowed = _ALLOWED[name]
     if int in allowed:
         least = 0 if name == "stride" else 1
@@ -86,3 +96,22 @@ def _check_value(name: str, value: object) -> object:
     takes_named_values = any(isinstance(choice, str) for choice in allowed)
     error = ValueError if takes_named_values else TypeError
     raise error(f"{name} takes {', '.join(words)}; got {excerpt(value)}.")
+
+
+def _check_tokens(tokens: object) -> tuple[str, ...]:
+    # A set has no order, so its tokens would get other ids in each process.
+    if isinstance(tokens, str | bytes | set | frozenset) or not isinstance(tokens, Iterable):
+        raise TypeError(f"add_tokens takes a list of strings, in the order of their ids; got {excerpt(tokens)}.")
+    listed = list(tokens)
+    for token in listed:
+        if not isinstance(token, str) or not token:
+            raise TypeError(f"add_tokens takes strings that are not empty; got {excerpt(token)}.")
+    return tuple(dict.fromkeys(map(str, listed)))
+
+
+def merged(older: Rules, newer: Rules) -> Rules:
+    """A newer rule replaces an older one, except that tokens are added to those added before."""
+    rules = older | newer
+    if "add_tokens" in older and "add_tokens" in newer:
+        rules["add_tokens"] = tuple(dict.fromkeys([*(older["add_tokens"] or ()), *(newer["add_tokens"] or ())]))
+    return rules

@@ -39,6 +39,12 @@ class Template(NamedTuple):
         return [slot.id for slot in self.slots if slot.id < 0]
 
 
+def opening(template: Template) -> Template:
+    """A single text's template as far as the text, so that a model can carry on from it."""
+    ids = [slot.id for slot in template.slots]
+    return Template(template.slots[: ids.index(FIRST) + 1])
+
+
 def read_template(library: Library, *, pair: bool, add_special_tokens: bool) -> Template:
     """Find the template by applying each step of the post-processor to slots that stand for the texts."""
     if sum(map(_adds_tokens, library.processors)) > 1:
@@ -64,6 +70,21 @@ def read_template(library: Library, *, pair: bool, add_special_tokens: bool) -> 
                 f"The config's template adds id {slot.id}, which is not in the vocabulary. Correct it in the config."
             )
     return template
+
+
+def post_processor_of(library: Library, single: Template, pair: Template) -> Spec:
+    """The reverse of `read_template`: a post-processor with these two templates."""
+    special_tokens = {}
+
+    def piece(slot: Slot) -> Spec:
+        if slot.id < 0:
+            return {"Sequence": {"id": "A" if slot.id == FIRST else "B", "type_id": slot.type_id}}
+        token = library.token_of(slot.id)
+        special_tokens[token] = {"id": token, "ids": [slot.id], "tokens": [token]}
+        return {"SpecialToken": {"id": token, "type_id": slot.type_id}}
+
+    pieces = {"single": list(map(piece, single.slots)), "pair": list(map(piece, pair.slots))}
+    return {"type": "TemplateProcessing", **pieces, "special_tokens": special_tokens}
 
 
 def read_trims(

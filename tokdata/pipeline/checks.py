@@ -28,7 +28,10 @@ def check_vocabulary(config: Config) -> None:
 
 
 def check_tokenizer(fingerprints: frozenset[str], config: Config) -> None:
-    if fingerprints and fingerprints != {tokenizer_fingerprint(config.library)}:
+    if not fingerprints or fingerprints == {tokenizer_fingerprint(config.library)}:
+        return
+    # What a folder declares changes how text is read, but not what an id of its tokenizer.json means.
+    if config.undeclared is None or fingerprints != {tokenizer_fingerprint(Library(config.undeclared, False))}:
         raise ValueError(
             f"The source was encoded with another tokenizer than {config.name}, so its ids would mean other tokens. "
             "Pass the tokenizer that `tokdata encode` was given, or encode the text again."

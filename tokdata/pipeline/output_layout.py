@@ -5,23 +5,18 @@ from typing import Any, NamedTuple
 
 import torch
 
+from tokdata.config.languages import target_template
 from tokdata.config.locate import Config
 from tokdata.config.rules import Rules
 from tokdata.config.settings import settle
 from tokdata.config.special import end_id
-from tokdata.config.template import FIRST, Slot, Template, read_template
+from tokdata.config.template import FIRST, Slot, Template, opening, read_template
 from tokdata.core.planes import IDS
 from tokdata.core.ragged import Array, Segments, Sequences, Templated, lengths_of
 from tokdata.layout.pad import Padder, TemplatedPadder
 from tokdata.layout.truncate import Truncator
 from tokdata.pipeline.spec import Output
 from tokdata.tokenize.long_rows import TokenLimit
-
-
-def opening(template: Template) -> Template:
-    """A single text's template as far as the text, so that a model can carry on from it."""
-    ids = [slot.id for slot in template.slots]
-    return Template(template.slots[: ids.index(FIRST) + 1])
 
 
 def closing(template: Template) -> list[int]:
@@ -60,6 +55,8 @@ class OutputLayout:
         template = read_template(library, pair=pair, add_special_tokens=adds_tokens)
         if part == "opening" and not pair:
             return opening(template)
+        if part == "ended" and self._config.model.languages is not None:
+            return target_template(library, self._config.model.languages)
         if part == "ended" and (end := end_id(self._config, self._rules)) not in closing(template):
             return Template((*template.slots, Slot(end, 0)))
         return template

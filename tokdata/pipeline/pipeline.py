@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from tokdata.config.library import Library
-from tokdata.config.locate import Config, load_config
-from tokdata.config.rules import Rules, check_rules
+from tokdata.config.locate import Config, load_config, refuse_revision
+from tokdata.config.overrides import overridden
+from tokdata.config.rules import Rules, check_rules, merged
 from tokdata.config.template import Template
 from tokdata.core.messages import excerpt, numbered_by
 from tokdata.core.ragged import Array, Segments, Sequences, Templated, Tokens
@@ -72,19 +72,21 @@ class Pipeline:
     @classmethod
     def load(cls, tokenizer: object, rules: Mapping[str, Any]) -> "Pipeline":
         checked = check_rules(rules)
-        config = load_config(tokenizer, checked.get("split_special_tokens"))
+        config = load_config(tokenizer, checked.get("split_special_tokens"), checked.get("revision"))
+        checked = merged(config.saved_rules or {}, checked)
+        config = overridden(config, checked)
         return cls(config, Engine(config.library), checked)
 
     def with_rules(self, rules: Mapping[str, Any]) -> "Pipeline":
         changes = check_rules(rules)
         if not changes:
             return self
-        config, engine = self.config, self.engine
-        split = changes.get("split_special_tokens")
-        if split is not None and split != config.library.split_special_tokens:
-            config = config._replace(library=Library(config.library.config, split))
-            engine = Engine(config.library)
-        return Pipeline(config, engine, self.rules | changes)
+        if changes.get("revision") != self.rules.get("revision"):
+            refuse_revision(changes.get("revision"))
+        new_rules = merged(self.rules, changes)
+        config = overridden(self.config, new_rules)
+        engine = self.engine if config.library is self.config.library else Engine(config.library)
+        return Pipeline(config, engine, new_rules)
 
     def with_task(self, task: Task | None, overrides: Rules | None = None) -> "Pipeline":
         """`overrides` take the place of any rule of the user's or the task's."""

@@ -22,7 +22,7 @@ class Output:
         labels: What the labels of its tokens are. "tokens" are some of its own ids, "every_token" all of them, "tags"
             classes, "masked" drawn for each batch, and "span" a start and an end position.
         template: How much of the tokenizer's template it gets. "opening" is only what comes before the text, and
-            "ended" is the whole with an end token if that has none.
+            "ended" is a target's: the whole, with an end token if that has none, and with the code of `tgt_lang`.
         rules: Rules of its own, in place of the user's. None removes one of the user's.
         ids_only: Whether it is a single tensor of ids called `name`, padded with -100, as a decoder's labels are.
     """

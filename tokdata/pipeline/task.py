@@ -67,6 +67,9 @@ def _default_of(field: Field[Any]) -> Any:
 class BoundTask:
     """A task with its tools. Its methods are every point at which the pipeline calls a task, with the usual answers."""
 
+    adds_leading_space = False
+    """Whether `encode` puts a space before each text, which a saved tokenizer must then do too."""
+
     def __init__(self, task: Task, tools: Tools, spec: TaskSpec) -> None:
         self.task, self.tools, self.spec = task, tools, spec
 

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from tokdata.config.rules import Rules
+from tokdata.config.template import opening
 from tokdata.core.jit import kernel
 from tokdata.core.messages import numbered_by
 from tokdata.core.planes import IDS, IGNORED
 from tokdata.core.ragged import Array, Sequences, Templated, Texts, Tokens, lengths_of, positions_in
 from tokdata.loading.lengths import output_lengths, real_spans, with_progress
 from tokdata.pipeline.checks import check_ids_unchanged
-from tokdata.pipeline.output_layout import opening
 from tokdata.pipeline.pipeline import Pipeline
 from tokdata.pipeline.rows import Rows
 from tokdata.report.losses import LostCharacters, LostWords

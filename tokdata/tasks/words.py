@@ -96,7 +96,7 @@ class _BoundWordLabels(BoundTask):
     def __init__(self, task: WordLabels, tools: Tools, spec: TaskSpec) -> None:
         super().__init__(task, tools, spec)
         self._column, self._all_tokens = task.column, task.all_tokens
-        self._expects_space = _expects_space(tools.config.library)
+        self.adds_leading_space = _expects_space(tools.config.library)
 
     def read(self, reader: ColumnReader) -> None:
         table = reader.table
@@ -148,7 +148,7 @@ class _BoundWordLabels(BoundTask):
         row_bounds[row_bounds[:, 1] > row_bounds[:, 0], 0] += 1  # A row does not start with its first word's space.
         is_empty = lengths_of(word_bounds) == 1
         has_own_space = data[np.minimum(word_bounds[:, 0] + 1, len(data) - 1)] == ord(" ")
-        word_bounds[is_empty | has_own_space | (not self._expects_space), 0] += 1
+        word_bounds[is_empty | has_own_space | (not self.adds_leading_space), 0] += 1
         return Texts(data, row_bounds), Texts(data, word_bounds)
 
     def _tokenize_each_word(self, rows: Rows, *, offsets: bool = False) -> _Tokenized:

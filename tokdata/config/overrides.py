@@ -1,0 +1,41 @@
+"""The rules that change the tokenizer itself, and not only how its rows are cut and padded."""
+
+from tokdata.config.editing import new_token, with_added_tokens
+from tokdata.config.languages import code_id, with_source_language
+from tokdata.config.library import Library
+from tokdata.config.locate import Config
+from tokdata.config.rules import Rules
+from tokdata.config.special import is_conventional, named_in_rules
+
+
+def overridden(config: Config, rules: Rules) -> Config:
+    """The config under these rules. Its library is a new one only if they change it."""
+    library = config.library
+    split = rules.get("split_special_tokens")
+    if split is not None and split != library.split_special_tokens:
+        library = Library(library.config, split)
+
+    named = named_in_rules(rules).values()
+    new = [token for token in rules.get("add_tokens") or () if library.id_of(token) is None]
+    tokens = [new_token(token, special=token in named or is_conventional(token)) for token in new]
+    library = with_added_tokens(library, tokens)
+    config = config._replace(library=library)
+    return _in_languages(config, rules.get("src_lang"), rules.get("tgt_lang"))
+
+
+def _in_languages(config: Config, source: str | None, target: str | None) -> Config:
+    if source is None and target is None:
+        return config
+    languages, library = config.model.languages, config.library
+    if languages is None:
+        raise ValueError(
+            f"src_lang= and tgt_lang= are for NLLB and mBART, and the files of {config.name} do not say that it is "
+            "one. Leave them out, or pass the model's folder or Hub id."
+        )
+    if source is not None:
+        languages = languages._replace(source=source)
+        library = with_source_language(library, languages)
+    if target is not None:
+        code_id(library, target)  # A misspelt code is an error now.
+        languages = languages._replace(target=target)
+    return config._replace(library=library, model=config.model._replace(languages=languages))
