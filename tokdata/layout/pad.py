@@ -9,7 +9,16 @@ from tokdata.config.settings import Settings
 from tokdata.config.template import FIRST, SECOND, Template
 from tokdata.core.jit import kernel
 from tokdata.core.planes import IGNORED, MARKS, OFFSETS
-from tokdata.core.ragged import Array, Segments, Templated, Tokens, lengths_of, offsets_as_int64, offsets_as_pairs
+from tokdata.core.ragged import (
+    Array,
+    Segments,
+    Templated,
+    Tokens,
+    bounds_of,
+    lengths_of,
+    offsets_as_int64,
+    offsets_as_pairs,
+)
 from tokdata.layout.write import POSITIONS, VALUES, Writer, joined
 
 _IMPLIED = {"attention_mask", "position_ids"}
@@ -62,10 +71,32 @@ class _Planes:
         return dict(zip(self._names, planes, strict=True))
 
 
+@kernel
+def _unscore_first_tokens(labels: Array, mask: Array, bounds: Array, in_every_row: bool) -> None:
+    """Take the label from each row's first real token if a pad comes before it, or else if `in_every_row`.
+
+    A causal model would predict that token from the pad. Rows that are padded on the left all lose the label, so
+    that an item is the same whatever shares its batch. With no pad before it, the model never scores it anyway.
+    """
+    for row in range(len(bounds)):
+        at = bounds[row, 0]
+        while at < bounds[row, 1] and mask[at] == 0:
+            at += 1
+        if at < bounds[row, 1] and (in_every_row or at > bounds[row, 0]):
+            labels[at] = IGNORED
+
+
+def _unscore_first_tokens_of(tensors: Mapping[str, torch.Tensor], in_every_row: bool) -> None:
+    labels, mask = tensors["labels"].numpy(), tensors["attention_mask"].numpy()
+    count, width = labels.shape
+    _unscore_first_tokens(labels.reshape(-1), mask.reshape(-1), bounds_of(np.full(count, width)), in_every_row)
+
+
 class Padder:
     """Puts singles, or pairs, in their template."""
 
-    def __init__(self, settings: Settings, template: Template) -> None:
+    def __init__(self, settings: Settings, template: Template, *, is_causal: bool = False) -> None:
+        self._unscores_first_tokens = is_causal and settings.padding.on_left
         slots, ids = template.slots, [slot.id for slot in template.slots]
         contents = {"input_ids": [max(slot.id, VALUES) for slot in slots]}
         for_singles, for_pairs = settings.type_ids
@@ -90,6 +121,8 @@ class Padder:
             tensors |= self._offsets.padded(_offsets(first), _offsets(second) if second else None)[0]
         if first.labels is not None:
             tensors |= self._labels.padded(_labels(first), _labels(second) if second else None)[0]
+            if self._unscores_first_tokens:
+                _unscore_first_tokens_of(tensors, in_every_row=True)
         return tensors, longest
 
     def lengths(self, sequences: Segments) -> Array:
@@ -131,8 +164,9 @@ def _put_firsts(values: Array, bounds: Array, out: Array, out_bounds: Array) -> 
 class TemplatedPadder:
     """Pads rows that have their template, and adds the planes that they imply."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, is_causal: bool = False) -> None:
         self._settings, self._order = settings, [*pad_values(settings), *MARKS]
+        self._is_causal = is_causal
         self._copiers = {name: _Planes(settings, [FIRST], {name: [VALUES]}) for name in self._order}
         self._fixed_width = settings.padding.width(0)
         implied = {"attention_mask": [1]} | ({"position_ids": [POSITIONS]} if settings.position_ids else {})
@@ -152,7 +186,15 @@ class TemplatedPadder:
         if "position_ids" in tensors and templated.planes.keys() & _IMPLIED == {"attention_mask"}:
             mask, pad = tensors["attention_mask"], pad_values(self._settings)["position_ids"]
             tensors["position_ids"] = torch.where(mask > 0, mask.cumsum(1) - 1 + self._settings.first_position, pad)
+        if self._may_predict_from_a_pad(templated):
+            _unscore_first_tokens_of(tensors, self._settings.padding.on_left)
         return {name: tensors[name] for name in self._order if name in tensors}, longest
+
+    def _may_predict_from_a_pad(self, templated: Templated) -> bool:
+        """Rows that have a mask were stored with their pads, which may be on the left whatever the rules now say."""
+        if not self._is_causal or "labels" not in templated.planes:
+            return False
+        return self._settings.padding.on_left or "attention_mask" in templated.planes
 
     def _moved(self, templated: Templated, name: str, width: int) -> Array:
         """A plane of positions in rows, moved along by the pads that go on the left of each row."""
@@ -183,4 +225,8 @@ class TemplatedPadder:
                 planes[name] = Tokens.one_each(self._moved(templated, name, width))
             else:
                 planes |= self._copiers[name].flat(plane, width=width) if width else {name: plane}
+        if self._may_predict_from_a_pad(templated):
+            labels = planes["labels"] = planes["labels"]._replace(ids=planes["labels"].ids.astype(np.int32))
+            mask = planes["attention_mask"].ids
+            _unscore_first_tokens(labels.ids, mask, labels.bounds, self._settings.padding.on_left)
         return {name: planes[name] for name in self._order if name in planes}

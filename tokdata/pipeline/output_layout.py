@@ -39,7 +39,7 @@ class OutputLayout:
         self.settings = settings = settle(config, rules)
         if stride_yields and settings.truncation:
             self.settings = replace(settings, truncation=replace(settings.truncation, stride_yields=True))
-        self.padder = TemplatedPadder(self.settings)
+        self.padder = TemplatedPadder(self.settings, is_causal=output.is_causal)
         self._steps: dict[bool, Steps] = {}
         self.steps(pair=False)  # Faults in the rules show now, and not at the first batch.
 
@@ -69,7 +69,8 @@ class OutputLayout:
             limit = None
             if truncator and not truncator.rule.windows and not settings.refuse_unknown:
                 limit = TokenLimit(truncator.budget, truncator.rule.from_left)
-            self._steps[pair] = Steps(truncator, Padder(settings, template), limit)
+            padder = Padder(settings, template, is_causal=self.output.is_causal)
+            self._steps[pair] = Steps(truncator, padder, limit)
         return self._steps[pair]
 
     def pad(self, sequences: Sequences) -> tuple[dict[str, torch.Tensor], int]:

@@ -44,6 +44,11 @@ class Output:
         return f"{self.name}_" if self.name else ""
 
     @property
+    def is_causal(self) -> bool:
+        """Whether its labels are its own ids, which a model can only be asked to predict from the tokens before."""
+        return self.labels in ("tokens", "every_token")
+
+    @property
     def ids_name(self) -> str:
         """What a batch calls its tensor of ids."""
         return self.name if self.ids_only else self.prefix + IDS
