@@ -91,7 +91,9 @@ class Packer:
             return
         # Stored rows have no task to go by, but a prompt shows as unscored tokens after their first.
         after_first_tokens = positions_in(labels.bounds + np.array([1, 0]))
-        has_prompts = not self.scores_every_token or (labels.ids[after_first_tokens] == IGNORED).any()
+        has_unscored = (labels.ids[after_first_tokens] == IGNORED).any()
+        are_own_windows = documents.pipeline.makes_windows and "attention_mask" not in templated.planes
+        has_prompts = not self.scores_every_token or (has_unscored and not are_own_windows)  # An overlap is no prompt.
         if self.overflow == "error" or has_prompts:
             why = "" if self.overflow == "error" else ", and a prompt is never split from its answer"
             raise ValueError(
