@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from tokdata.config.rules import Rules
+from tokdata.config.template import FIRST, SECOND
 from tokdata.core.messages import excerpt, number
 from tokdata.core.planes import IGNORED, MARKS
-from tokdata.core.ragged import Sequences, Templated, Tokens, lengths_of
+from tokdata.core.ragged import Array, Segments, Sequences, Templated, Tokens, lengths_of
 from tokdata.pipeline.rows import Rows
 from tokdata.pipeline.spec import Output, TaskSpec
 from tokdata.pipeline.task import BoundTask, Task
@@ -21,13 +23,14 @@ from tokdata.tokenize.spans import token_spans
 
 _START, _END = 1, 2
 _NO_ANSWER = (-1, -1)
+_CLASS_NAMES = ("[CLS]", "<cls>", "<CLS>", "<|cls|>")
 
 
 @dataclass(frozen=True)
 class AnswerSpans(Task):
     """`text=` is the question, `pair=` the context, and `column` holds SQuAD's `text` and `answer_start`.
 
-    A long context becomes windows, and one that lacks the whole answer points at its first token. With no column,
+    A long context becomes windows, and one that lacks the whole answer points at the class token. With no column,
     the rows get no positions.
 
     >>> from tokdata import Collator
@@ -128,11 +131,32 @@ class _BoundAnswerSpans(BoundTask):
         flags = np.zeros(len(contexts.ids), np.int32)
         flags[spans[:, 0]] = _START
         flags[spans[:, 1] - 1] |= _END
-        return _with_positions(tools.templated(tools.fit(rows, questions, contexts._replace(labels=flags))))
+        windows = tools.fit(rows, questions, contexts._replace(labels=flags))
+        return _with_positions(tools.templated(windows), self._no_answer_positions(windows))
+
+    def _slots_before_no_answer(self) -> list[int]:
+        """What the template puts before its class token. If it has none, before its first slot outside the context."""
+        config = self.tools.config
+        slots = [slot.id for slot in self.tools.first_layout.template(pair=True).slots]
+        declared = dict(config.model.named_tokens).get("cls_token")
+        for name in (declared, *_CLASS_NAMES) if declared else _CLASS_NAMES:
+            class_id = config.library.id_of(name)
+            if class_id is not None and class_id in slots:
+                return slots[: slots.index(class_id)]
+        return list(takewhile(lambda slot: slot == SECOND, slots))
+
+    def _no_answer_positions(self, windows: Segments) -> Array:
+        """These come from the template and not from the ids, since a text may have the class token typed in it."""
+        assert windows.second is not None
+        texts = {FIRST: windows.first, SECOND: windows.second}
+        positions = np.zeros(len(windows.rows), np.int64)
+        for slot in self._slots_before_no_answer():
+            positions += lengths_of(texts[slot].bounds) if slot in texts else 1
+        return positions
 
 
-def _with_positions(flagged: Templated) -> Templated:
-    """Turns the plane of flags into each window's start and end position. Both are 0 if it lacks either flag."""
+def _with_positions(flagged: Templated, no_answer: Array) -> Templated:
+    """Turns the plane of flags into each window's start and end position. Both are `no_answer` if it lacks a flag."""
     planes = dict(flagged.planes)
     flags, bounds, *_ = planes.pop("labels")
     positions = np.full((2, len(flagged.rows)), -1, np.int32)
@@ -140,6 +164,7 @@ def _with_positions(flagged: Templated) -> Templated:
         places = np.flatnonzero((flags != IGNORED) & (flags & flag > 0))
         windows = bounds[:, 1].searchsorted(places, "right")
         own[windows] = places - bounds[windows, 0]
-    positions[:, positions.min(axis=0) < 0] = 0
+    lacks_answer = positions.min(axis=0) < 0
+    positions[:, lacks_answer] = no_answer[lacks_answer]
     planes |= {name: Tokens.one_each(own) for name, own in zip(MARKS, positions, strict=True)}
     return Templated(planes, flagged.rows)
