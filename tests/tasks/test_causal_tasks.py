@@ -23,7 +23,7 @@ def test_labels_are_masked_by_position_and_never_by_id():
     assert batch(CausalLM(), ["a"], **options) == {
         "input_ids": [[5, 1, 1]], "attention_mask": [[1, 1, 0]], "labels": [[5, 1, -100]],
     }  # fmt: skip
-    assert batch(CausalLM(), ["a"], padding_side="left", **options)["labels"] == [[-100, 5, 1]]
+    assert batch(CausalLM(), ["a"], padding_side="left", **options)["labels"] == [[-100, -100, 1]]
 
 
 @pytest.mark.parametrize("shape", ["gpt2", "roberta", "t5", "llama2", "llama3", "smiles"])
@@ -39,7 +39,7 @@ def test_a_document_that_is_cut_does_not_end():
     assert batch(CausalLM(), ["a b ab", "a b"], max_length=3)["labels"] == [[5, 6, 7], [5, 6, 1]]
     assert batch(CausalLM(), ["a b ab"], max_length=3, truncation_side="left")["labels"] == [[6, 7, 1]]
     windows = {"max_length": 3, "stride": 1, "return_overflowing_tokens": True}
-    assert batch(CausalLM(), ["a b ab"], **windows)["labels"] == [[5, 6, 7], [7, 1, -100]]
+    assert batch(CausalLM(), ["a b ab"], **windows)["labels"] == [[5, 6, 7], [-100, 1, -100]]
 
 
 def test_ready_rows_get_labels_from_their_mask():

@@ -113,7 +113,7 @@ def test_labels_follow_cuts_and_windows():
 
     assert labels(max_length=5) == [[-100] * 4 + [6]]
     assert labels(max_length=4, truncation_side="left") == [[-100, 6, 6, 1]]
-    assert labels(max_length=3, stride=1, return_overflowing_tokens=True) == [[-100, -100, 6], [6, 6, 1]]
+    assert labels(max_length=3, stride=1, return_overflowing_tokens=True) == [[-100, -100, 6], [-100, 6, 1]]
 
 
 @pytest.mark.parametrize(

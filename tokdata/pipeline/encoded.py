@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from tokdata.compat.loaders import check_collator_of_packs
-from tokdata.core.planes import FILLER, MARKS, SOURCE_ROW
+from tokdata.core.planes import FILLER, IDS, MARKS, SOURCE_ROW
 from tokdata.core.ragged import Array, Sequences, Templated
 from tokdata.pipeline.batch import Batch, Item
 from tokdata.pipeline.output_layout import OutputLayout
@@ -58,7 +58,12 @@ class Encoded(NamedTuple):
 
     def byte_count(self) -> int:
         """About what compact rows take in memory. It ends a shuffle buffer, so saved states depend on this formula."""
-        return self.templated.nbytes + _BYTES_A_ROW * self.size + self.row_data.kept_bytes()
+        pipeline, planes, size = self.pipeline, self.templated.planes, self.templated.nbytes
+        scores_every_token = pipeline.spec.outputs[0].labels == "every_token"
+        if scores_every_token and pipeline.makes_windows and planes.keys() == {IDS, "labels"}:
+            # The formula counts these labels as a copy of the ids, though the -100 of an overlap takes a wider type.
+            size = 2 * planes[IDS].ids.nbytes
+        return size + _BYTES_A_ROW * self.size + self.row_data.kept_bytes()
 
     def batch(self, *, finished: bool = True) -> Batch:
         """Without `finished`, the task's last step for batches is left out, as it is for items."""

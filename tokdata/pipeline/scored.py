@@ -5,7 +5,11 @@ import numpy as np
 from tokdata.core.jit import kernel
 from tokdata.core.messages import number
 from tokdata.core.planes import IGNORED
-from tokdata.core.ragged import Array, Templated, Tokens
+from tokdata.core.ragged import Array, Segments, Templated, Tokens
+from tokdata.layout.overlap import unscore_overlaps
+from tokdata.pipeline.output_layout import opening
+from tokdata.pipeline.rows import Rows
+from tokdata.pipeline.tools import Tools
 
 
 @kernel
@@ -25,13 +29,24 @@ def has_a_label(labels: Tokens) -> Array:
     return scored
 
 
-def scored_only(items: Templated, rows: Array, on_missing: str) -> Templated:
-    """Less the windows that have nothing to score. One of `rows` that is then left with none follows `on_missing`."""
-    scored = has_a_label(items.planes["labels"])
+def scored_items(rows: Rows, tokens: Tokens, tools: Tools) -> Templated:
+    """The tokens cut and in their template, less the windows that hold no token to score.
+
+    A row that is then left with no item follows `on_missing`.
+    """
+    on_missing = tools.settings.on_missing
+    cut = tools.truncate(rows, Segments(tokens, None, rows.numbers), tools.first_layout)
+    items = tools.templated(cut)
+    # Saved states count items, so which windows are kept must not depend on which of two scores a shared token.
+    labels = items.planes["labels"]
+    scored = has_a_label(labels)
+    if len(cut.rows) > len(rows):
+        text_starts = labels.bounds[:, 0] + opening(tools.first_layout.template(pair=False)).special_count
+        unscore_overlaps(labels.ids, text_starts, cut.first.bounds, cut.rows)
     if scored.all() or on_missing == "keep":
         return items
     items = items.take(np.flatnonzero(scored))
-    lost = rows[~np.isin(rows, items.rows)]
+    lost = rows.numbers[~np.isin(rows.numbers, items.rows)]
     if len(lost) and on_missing != "skip":
         raise ValueError(
             f"Row {number(lost[0])} has no token left to score. Raise max_length if it was cut, or pass "

@@ -12,6 +12,7 @@ from tokdata.config.template import FIRST, SECOND, Trim, read_trims
 from tokdata.core.messages import excerpt, numbered_by
 from tokdata.core.planes import IGNORED
 from tokdata.core.ragged import Segments, Sequences, Templated, Texts, Tokens
+from tokdata.layout.overlap import scored_once
 from tokdata.layout.write import joined
 from tokdata.pipeline.checks import check_size
 from tokdata.pipeline.output_layout import OutputLayout
@@ -91,7 +92,10 @@ class Tools:
         return first
 
     def fit(self, rows: Rows, tokens: Tokens, pair: Tokens | None = None, *, output: str | None = None) -> Segments:
-        """Cut a text, or a pair, to the length that an output allows, or make windows of it."""
+        """Cut a text, or a pair, to the length that an output allows, or make windows of it.
+
+        Where the output's labels are its own ids, a token that several windows share is scored in only one.
+        """
         layout = self.first_layout if output is None else self._layout_of(output)
         if not self._is_one_for_each_row(rows, tokens) or not (pair is None or self._is_one_for_each_row(rows, pair)):
             raise ValueError(f"A task must give Tokens with a sequence for each of its {len(rows)} rows.")
@@ -99,7 +103,9 @@ class Tools:
             raise ValueError("The task has joined or made these tokens, so it cannot give return_offsets_mapping.")
         if pair and (tokens.labels is None) != (pair.labels is None):
             tokens, pair = _with_labels(tokens), _with_labels(pair)
-        return self.truncate(rows, Segments(tokens, pair, rows.numbers), layout)
+        cut = self.truncate(rows, Segments(tokens, pair, rows.numbers), layout)
+        has_windows = len(cut.rows) > len(rows)
+        return scored_once(cut) if has_windows and layout.output.is_causal and tokens.labels is not None else cut
 
     @staticmethod
     def _is_one_for_each_row(rows: Rows, tokens: object) -> bool:

@@ -10,7 +10,7 @@ from tokdata.core.messages import numbered_by
 from tokdata.core.ragged import Templated, Tokens, lengths_of
 from tokdata.layout.write import joined
 from tokdata.pipeline.rows import Rows
-from tokdata.pipeline.scored import scored_only
+from tokdata.pipeline.scored import scored_items
 from tokdata.pipeline.spec import Output, TaskSpec
 from tokdata.pipeline.task import Task
 from tokdata.pipeline.tools import Tools
@@ -47,7 +47,7 @@ class Completion(Task):
         prompts, answers = _cut(rows, tools, prompts, answers)
         # Copied first, since the prompts' array may be far larger than the part that is left of them.
         tokens = tools.join(joined([FIRST], prompts), answers.scored())
-        return scored_only(tools.templated(tools.fit(rows, tokens)), rows.numbers, tools.settings.on_missing)
+        return scored_items(rows, tokens, tools)
 
     def _prompts(self, rows: Rows, tools: Tools) -> Tokens:
         if not self.separator:

@@ -13,7 +13,7 @@ from tokdata.core.messages import number, numbered_by
 from tokdata.core.planes import IGNORED
 from tokdata.core.ragged import Array, Sequences, Texts, positions_in
 from tokdata.pipeline.rows import Rows
-from tokdata.pipeline.scored import scored_only
+from tokdata.pipeline.scored import scored_items
 from tokdata.pipeline.spec import Output, TaskSpec
 from tokdata.pipeline.task import BoundTask, Task
 from tokdata.pipeline.tools import Tools
@@ -139,8 +139,7 @@ class BoundChat(BoundTask):
             scored = positions_in(token_spans(tools.engine, texts, tokens, owners, spans))
             labels = np.full(tokens.bounds.max(initial=0), IGNORED, np.int32)
             labels[scored] = tokens.ids[scored]
-            items = tools.templated(tools.fit(rendered, tokens._replace(labels=labels)))
-            items = scored_only(items, rendered.numbers, tools.settings.on_missing)
+            items = scored_items(rendered, tokens._replace(labels=labels), tools)
         return items._replace(rows=rows.numbers[items.rows])
 
     def texts(self, rows: Rows) -> list[Texts]:
