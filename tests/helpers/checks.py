@@ -1,9 +1,12 @@
 """Small helpers that most tests share."""
 
 import os
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 
+import psutil
 import pytest
 from torch.utils.data import DataLoader
 
@@ -38,12 +41,29 @@ def run(script, folder, *arguments, launcher=(sys.executable,), fails=False, tim
     """Run a script in an interpreter of its own."""
     path = folder / "script.py"
     path.write_text(script)
-    result = subprocess.run(
-        [*launcher, path, *arguments],
-        capture_output=True, text=True, timeout=timeout, cwd=folder, env=os.environ | environment,
-    )  # fmt: skip
-    assert bool(result.returncode) == fails, result.stderr
-    return result
+    with subprocess.Popen(
+        [*launcher, path, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, cwd=folder,
+        env=os.environ | environment, start_new_session=True,
+    ) as process:  # fmt: skip
+        try:
+            stdout, stderr = process.communicate(timeout=timeout)
+        except BaseException:  # A timeout, or Ctrl-C, which does not reach a session of its own.
+            _kill_with_descendants(process.pid)
+            raise
+    assert bool(process.returncode) == fails, stderr
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def _kill_with_descendants(leader):
+    """torchrun gives each rank a process group of its own, which the rank's loader workers share."""
+    groups = {leader}
+    with suppress(psutil.NoSuchProcess):
+        for descendant in psutil.Process(leader).children(recursive=True):
+            with suppress(ProcessLookupError):
+                groups.add(os.getpgid(descendant.pid))
+    for group in groups:
+        with suppress(ProcessLookupError):
+            os.killpg(group, signal.SIGKILL)
 
 
 def torchrun(processes):

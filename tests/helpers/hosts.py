@@ -8,6 +8,8 @@ import json
 import logging
 import os
 import re
+import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -228,6 +230,11 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     if WORLD_SIZE > 1:
         Accelerator(cpu=True)  # Starts the process group.
+        if sys.version_info < (3, 12):
+            # Just after a collective, gloo's threads enter Python to free its tensors. A worker that is forked at that
+            # instant inherits a held interpreter lock, and hangs inside `os.fork` (CPython's gh-112275). This program
+            # forks after a collective hundreds of times, so it lets those threads finish first.
+            os.register_at_fork(before=lambda: time.sleep(0.02))
     results = {f"{host}, {kind}": runs_of(host, kind) for host in HOSTS for kind in KINDS}
     results["Lightning's defaults"] = lightnings_defaults()
     Path(f"rank{RANK}.json").write_text(json.dumps(results))
