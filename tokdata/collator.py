@@ -13,7 +13,7 @@ from tokdata.core.planes import DECODER_IDS, PLANES
 from tokdata.encoder import Encoder, TokenizerLike, configured, encoder_of
 from tokdata.pipeline.batch import Batch, gather_extras, without_fillers
 from tokdata.pipeline.encoded import Encoded
-from tokdata.pipeline.lazy_items import in_bulk, is_item
+from tokdata.pipeline.lazy_items import are_unpacked, in_bulk, is_item
 from tokdata.pipeline.likeness import check_items, with_classes
 from tokdata.pipeline.pipeline import Pipeline
 from tokdata.pipeline.selecting import holds_ids
@@ -70,15 +70,19 @@ class Collator:
         return self.encoder
 
     def __call__(self, rows: Sequence[Any]) -> Batch:
-        pipeline, selection = self._pipeline, self._selection
-        if encoded := in_bulk(rows, pipeline, selection.inputs):
+        if encoded := in_bulk(rows, self._pipeline, self._selection.inputs):
             return encoded.batch()
+        return self._collate_rows(rows, called=self)
+
+    def _collate_rows(self, rows: Sequence[Any], *, called: "Collator") -> Batch:
+        """For rows that are not to be had in bulk. `called` is the collator that the loader knows."""
+        pipeline, selection = self._pipeline, self._selection
         if isinstance(rows, str) or is_encoded(rows):
             raise TypeError("A collator takes a list of rows. Put a single row in a list.")
         rows = without_fillers(rows) if isinstance(rows, list) else rows
         table = open_source(rows)
         if isinstance(rows, Sequence) and holds_ids(table, selection, pipeline.spec):
-            check_items(rows_before_trainer(self) or rows, pipeline, is_a_datasets_own=self._is_a_datasets_own)
+            check_items(rows_before_trainer(called) or rows, pipeline, is_a_datasets_own=self._is_a_datasets_own)
             # Trainer copies items into plain dicts, but their ids are still tensors.
             has_tensors = torch.is_tensor(rows[0][pipeline.spec.outputs[0].ids_name])
             if self._is_a_datasets_own and has_tensors:
@@ -136,3 +140,19 @@ def collator_of(pipeline: Pipeline, selection: Selection) -> Collator:
     collator = object.__new__(Collator)
     collator._set_up(pipeline, selection, is_a_datasets_own=True)
     return collator
+
+
+class PackCollator(Collator):
+    """The collator of packs. It pads unpacked rows as their dataset would, since `Trainer` has only one collator."""
+
+    def __init__(self, packs: Pipeline, unpacked: Collator) -> None:
+        self._set_up(packs, Selection(), is_a_datasets_own=True)
+        self._unpacked = unpacked
+
+    def _collate_rows(self, rows: Sequence[Any], *, called: Collator) -> Batch:
+        unpacked = self._unpacked
+        if encoded := in_bulk(rows, unpacked._pipeline, unpacked._selection.inputs):
+            return encoded.batch()
+        if are_unpacked(rows):
+            return unpacked._collate_rows(rows, called=called)
+        return super()._collate_rows(rows, called=called)

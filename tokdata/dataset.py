@@ -174,7 +174,7 @@ class TokenizingDataset(Indexed):
             overflow: What becomes of a document longer than that: "split", "truncate", "drop" or "error". A
                 completion or a chat is never split, which makes it an error.
             return_flash_attn_kwargs: Whether batches hold cumulative lengths. By default they do if flash attention
-                is installed, since it needs them.
+                is installed, since it needs them. False declares that the model does not use it.
             allow_cross_document_attention: Pack for a model that is not known to keep documents apart.
 
         >>> from tokdata import CausalLM
@@ -186,7 +186,8 @@ class TokenizingDataset(Indexed):
         packer.check_columns(self._columns)
         has_stored_labels = "labels" in (self._columns.sample.stored or ())
         may_have_prompts = has_stored_labels or not packer.scores_every_token
-        return PackedDataset(self, self.lengths, packer, may_have_prompts=may_have_prompts)
+        unpacked = collator_of(self._pipeline, self._columns.selection)
+        return PackedDataset(self, self.lengths, packer, unpacked, may_have_prompts=may_have_prompts)
 
     def report(self, batch_size: int = 64) -> Report:
         """What the config does to this data: lengths, cuts, lost text, padding in batches of `batch_size`, and advice.

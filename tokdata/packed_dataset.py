@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tokdata.collator import collator_of
+from tokdata.collator import Collator, PackCollator
 from tokdata.core.digest import digest
 from tokdata.core.ragged import Array
 from tokdata.encoder import Encoder, encoder_of
@@ -12,7 +12,6 @@ from tokdata.loading.indexed import Indexed
 from tokdata.loading.packing.packer import Packer
 from tokdata.pipeline.encoded import Encoded
 from tokdata.planning.packs import plan_packs
-from tokdata.source.selection import Selection
 
 _CHECKED_AT_ONCE = 256
 
@@ -20,7 +19,9 @@ _CHECKED_AT_ONCE = 256
 class PackedDataset(Indexed):
     """Made by `TokenizingDataset.pack`. Each item is one pack, and which documents share a pack never changes."""
 
-    def __init__(self, documents: Indexed, lengths: Array, packer: Packer, *, may_have_prompts: bool) -> None:
+    def __init__(
+        self, documents: Indexed, lengths: Array, packer: Packer, unpacked: Collator, *, may_have_prompts: bool
+    ) -> None:
         # A long document may be cut or split unseen only if it is known to be scored throughout.
         if packer.overflow == "error" or (may_have_prompts and packer.overflow != "drop"):
             overlong = np.flatnonzero(lengths > packer.length)
@@ -29,7 +30,7 @@ class PackedDataset(Indexed):
         self._documents, self._packer, self._pipeline = documents, packer, packer.pipeline
         self._document_lengths = lengths.copy()  # The caller's array is public, and could be changed.
         self._plan = plan_packs(lengths, packer.length, packer.overflow)
-        self.collate = collator_of(self._pipeline, Selection())
+        self.collate: Collator = PackCollator(self._pipeline, unpacked)
 
     @property
     def encoder(self) -> Encoder:

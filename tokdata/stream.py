@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from torch.utils.data import IterableDataset, get_worker_info
 
-from tokdata.collator import Collator, collator_of
+from tokdata.collator import Collator, PackCollator, collator_of
 from tokdata.compat.accelerate import PreparedPass, check_not_sharded_twice, dealt_step
 from tokdata.compat.lightning import Restart, lightning_restart
 from tokdata.compat.loaders import is_asked_by_torchdata
@@ -123,7 +123,8 @@ class TokenizingStream(IterableDataset[StreamItem]):
         options = length, overflow, return_flash_attn_kwargs, allow_cross_document_attention
         packer, packed = Packer(self._recipe.pipeline, *options), copy.copy(self)
         packed._follow(replace(self._recipe, packer=packer), self._readings.epochs.own_copy())
-        packed.collate = collator_of(packer.pipeline, Selection())
+        unpacked = collator_of(self._recipe.pipeline, self._recipe.parts.selection)
+        packed.collate = PackCollator(packer.pipeline, unpacked)
         return packed
 
     def set_epoch(self, epoch: int) -> None:

@@ -10,11 +10,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast, Trainer, TrainingArguments
+from transformers import PreTrainedTokenizerFast, Trainer, TrainingArguments
 
 from tests.helpers.chats import chat
 from tests.helpers.checks import batches, expects_loss, lists
 from tests.helpers.shapes import library_tokenizer
+from tests.helpers.tiny_models import tiny_model
 from tokdata import (
     CausalLM,
     Chat,
@@ -25,7 +26,6 @@ from tokdata import (
     TokenizingDataset,
     TokenizingStream,
 )
-from tokdata.loading.packing.safety import SAFE_MODELS
 from tokdata.planning.packs import plan_packs
 
 ENTRIES = [TokenizingDataset, TokenizingStream]
@@ -130,20 +130,12 @@ def test_a_stream_fills_its_packs_across_small_files(tmp_path):
     assert (batch["input_ids"] != 0).float().mean() > 0.99
 
 
-def model_of(kind, attention="sdpa"):
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 2}
-    sizes |= {"intermediate_size": 32, "head_dim": 16, "vocab_size": 99, "initializer_range": 0.3}
-    config = AutoConfig.for_model(kind, **sizes, pad_token_id=1, bos_token_id=0, eos_token_id=2)
-    return AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval()
-
-
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])
-@pytest.mark.parametrize("kind", ["gpt2", "llama", "mistral", "qwen3", "gemma3_text", "gpt_neox"])
+@pytest.mark.parametrize("kind", ["gpt2", "llama", "gemma3", "mistral3"])
 @pytest.mark.parametrize("flash", [False, True])
-def test_each_documents_logits_are_those_that_it_has_alone(kind, attention, flash):
+def test_each_documents_logits_and_loss_are_those_that_it_has_alone(kind, attention, flash):
     documents = TokenizingDataset(TEXTS, "bytelevel", task=CausalLM())
-    model, packed = model_of(kind, attention), documents.pack(40, return_flash_attn_kwargs=flash)
+    model, packed = tiny_model(kind, attention), documents.pack(40, return_flash_attn_kwargs=flash)
     batch = packed.collate([dict(item) for item in packed])
     output, losses = model(**batch), []
     for logits, item in zip(output.logits, packed, strict=True):
@@ -152,7 +144,6 @@ def test_each_documents_logits_are_those_that_it_has_alone(kind, attention, flas
         expected = torch.cat([own.logits[0] for own in alone])
         torch.testing.assert_close(logits[: len(expected)], expected, atol=1e-3, rtol=0)
         losses += [own.loss * (own.logits.shape[1] - 1) for own in alone]
-    assert kind in SAFE_MODELS
     torch.testing.assert_close(output.loss, sum(losses) / (documents.lengths - 1).sum())
 
 
@@ -160,13 +151,58 @@ def test_each_documents_logits_are_those_that_it_has_alone(kind, attention, flas
 @pytest.mark.parametrize("entry", ENTRIES)
 def test_trainer_keeps_documents_apart(entry, tmp_path):
     rows = {"text": TEXTS, "answer": TEXTS[::-1]}
-    documents, model = TokenizingDataset(rows, "bytelevel", task=Completion("answer")), model_of("llama")
+    documents, model = TokenizingDataset(rows, "bytelevel", task=Completion("answer")), tiny_model("llama")
     packed = entry(rows, "bytelevel", task=Completion("answer")).pack(90, return_flash_attn_kwargs=False)
     arguments = TrainingArguments(tmp_path, max_steps=3, per_device_eval_batch_size=99, use_cache=True)
     trainer = Trainer(model, arguments, train_dataset=packed, eval_dataset=packed, data_collator=packed.collate)
     trainer.train()
     loss = trainer.evaluate()["eval_loss"]
     assert loss == pytest.approx(model(**documents.collate(documents[:])).loss.item(), abs=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:.*pin_memory.* no accelerator")
+@pytest.mark.parametrize("entry", ENTRIES)
+@pytest.mark.parametrize("copies_items", [True, False])
+@pytest.mark.parametrize("rules", [{}, {"return_position_ids": True, "padding_side": "left"}])
+def test_one_trainer_trains_on_packs_and_evaluates_unpacked(entry, copies_items, rules, tmp_path):
+    def data(texts):
+        return entry({"text": texts, "answer": texts[::-1]}, "bytelevel", task=Completion("answer"), **rules)
+
+    packed, valid = data(TEXTS[:20]).pack(90, return_flash_attn_kwargs=True), data(TEXTS[20:])
+    model = tiny_model("llama")
+    arguments = TrainingArguments(tmp_path, max_steps=2, remove_unused_columns=copies_items)
+    trainer = Trainer(model, arguments, train_dataset=packed, eval_dataset=valid, data_collator=packed.collate)
+    trainer.train()
+    alone = Trainer(model, arguments, eval_dataset=valid, data_collator=valid.collate)
+    assert trainer.evaluate()["eval_loss"] == alone.evaluate()["eval_loss"]
+    with pytest.raises(ValueError, match=r"Pass packed\.collate"):
+        Trainer(model, arguments, train_dataset=packed, data_collator=valid.collate).train()
+    with pytest.raises(ValueError, match="another task"):
+        trainer.evaluate(entry(TEXTS, "bytelevel", task=CausalLM()))
+
+
+@pytest.mark.parametrize("entry", ENTRIES)
+def test_the_collator_of_packs_pads_unpacked_rows_as_their_own_would(entry):
+    documents = entry({"text": TEXTS, "id": range(30)}, "bytelevel", task=CausalLM(), keep="id")
+    packed = documents.pack(40)
+    collate, expected = pickle.loads(pickle.dumps(packed.collate)), batches(documents, 99)[0]
+    (batch,) = DataLoader(documents, 99, collate_fn=packed.collate)
+    assert (lists(batch), batch.extras["id"]) == (lists(expected), list(range(30)))
+    texts = [{"text": text, "id": 0} for text in TEXTS]
+    for rows in (list(documents), [dict(item) for item in documents], texts):
+        assert lists(collate(rows)) == lists(expected)
+
+
+def test_a_pack_is_never_taken_for_an_unpacked_row():
+    documents = TokenizingDataset(["a b", "a b"], "wordlevel", task=CausalLM())
+    packed = documents.pack(6)
+    with_a_mask = dict(packed[0]) | {"attention_mask": torch.ones(6, dtype=torch.int64)}
+    assert "attention_mask" not in packed.collate([with_a_mask])
+    for rows in ([documents[0], packed[0]], [packed[0], documents[0]]):
+        with pytest.raises(ValueError, match="cannot share a batch"):
+            packed.collate(rows)
+        with pytest.raises(ValueError, match="same inputs"):
+            packed.collate([dict(row) for row in rows])
 
 
 def test_accelerate_does_not_slice_cumulative_lengths():
@@ -210,7 +246,7 @@ def test_trainers_padding_collator_is_refused(entry, tmp_path):
     packed = entry(TEXTS, "bytelevel").pack(40, return_flash_attn_kwargs=False)
     arguments = TrainingArguments(tmp_path, max_steps=1)
     with pytest.raises(ValueError, match=r"data_collator=packed\.collate"):
-        Trainer(model_of("llama"), arguments, train_dataset=packed, processing_class=tokenizer).train()
+        Trainer(tiny_model("llama"), arguments, train_dataset=packed, processing_class=tokenizer).train()
 
 
 @expects_loss

@@ -1,7 +1,7 @@
 """Items that are only made if someone looks, on their way from a dataset or stream to its collator."""
 
 from collections import UserList
-from collections.abc import Iterable, Iterator, MutableMapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -73,7 +73,7 @@ class StreamItem(MutableMapping[str, torch.Tensor]):
 
     @property
     def is_pack(self) -> bool:
-        return self.made().is_pack
+        return self._item.is_pack if self.block is None else self.block.pipeline.spec.holds_packs
 
     def __getitem__(self, name: str) -> torch.Tensor:
         return self.made()[name]
@@ -105,6 +105,31 @@ set_default_collate(StreamItem, stack_items)
 
 def is_item(row: object) -> bool:
     return isinstance(row, Item | StreamItem)
+
+
+def are_unpacked(rows: Any) -> bool:
+    """Whether no row can be a pack. Looking makes no item."""
+    if type(rows) is Items and (encoded := rows.untouched):
+        return not encoded.pipeline.spec.holds_packs
+    if not isinstance(rows, Sequence) or len(rows) == 0:
+        return False
+    return all(map(_is_unpacked, rows))
+
+
+def _is_unpacked(row: Any) -> bool:
+    if is_item(row):
+        return not row.is_pack
+    if not isinstance(row, Mapping) or "input_ids" not in row:
+        return True  # It is text.
+    # `Trainer` copies items into plain dicts, less the keys that the model does not take. A pack never has a mask, so
+    # a row without one may be a pack, even if it has lost its positions.
+    if row.get("attention_mask") is None:
+        return False
+    if row.get("position_ids") is None:
+        return True
+    # The user may have given a pack a mask, but several of its real tokens are still at position 0.
+    starts = (np.asarray(row["position_ids"]) == 0) & (np.asarray(row["attention_mask"]) != 0)
+    return bool(starts.sum() <= 1)
 
 
 def _suits(rows: Encoded, collator: Pipeline, inputs: Sequence[str]) -> bool:

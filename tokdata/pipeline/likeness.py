@@ -44,8 +44,8 @@ def _check_alike(first: _Kind, second: _Kind, *, compares_tasks: bool) -> None:
         raise ValueError(f"Some of these items come from another tokenizer, whose ids mean other tokens. {_REMEDY}")
     if first.is_pack != second.is_pack and (compares_tasks or first.is_pack):
         raise ValueError(
-            "Packs and unpacked rows cannot share a collator: padding a pack would let its documents see each other. "
-            "Use the packed dataset's own collate for packs, and for nothing else."
+            "Packs and unpacked rows cannot share a batch, and packs need their own collator: padding one would let "
+            "its documents see each other. Pass packed.collate, which also takes whole batches of unpacked rows."
         )
     tasks = [_task_of(kind.origin) for kind in (first, second)]
     if compares_tasks and tasks[0] != tasks[1]:
