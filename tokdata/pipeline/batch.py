@@ -59,7 +59,7 @@ class Batch(dict[str, torch.Tensor]):
 
     def pin_memory(self) -> "Batch":
         """A batch with the inputs in pinned memory. `DataLoader(pin_memory=True)` calls this."""
-        return self._map(torch.Tensor.pin_memory)
+        return self._map(lambda tensor: tensor.pin_memory())
 
     def copy(self) -> "Batch":
         return self._map(lambda tensor: tensor)

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from tokdata.compat.data_parallel import gpus_that_may_share_a_batch
 from tokdata.config.settings import MAX_WIDTH
 from tokdata.core.jit import copy, kernel
 from tokdata.core.messages import number
@@ -62,11 +63,13 @@ class Packer:
             raise ValueError(f"overflow takes {', '.join(map(repr, get_args(Overflow)))}; got {overflow!r}.")
         if not source.spec.packable:
             raise ValueError(f"Packing is for CausalLM, Completion and Chat, not {source.task_name}.")
+        if flash is None:
+            flash = may_use_flash_attention()
         if not allow_leaks:
-            check_isolation(source.config)
+            check_isolation(source.config, flash=flash)
         self.length, self.overflow = int(length), overflow
         self.scores_every_token = source.spec.scores_every_token
-        self.pipeline = source.with_task(Packs(may_use_flash_attention() if flash is None else flash))
+        self.pipeline = source.with_task(Packs(flash, gpus_that_may_share_a_batch()))
 
     def check_columns(self, columns: Columns) -> None:
         row_data = columns.sample.row_data

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from tokdata.compat.data_parallel import guarded
 from tokdata.config.rules import Rules
 from tokdata.core.ragged import Templated
 from tokdata.pipeline.spec import TaskSpec
@@ -21,6 +22,8 @@ PACK_PLANES = ("input_ids", "position_ids", "labels")
 class Packs(Task):
     flash: bool
     """Whether batches hold the cumulative lengths that flash attention needs."""
+    gpus: int = 1
+    """How many GPUs `DataParallel` may cut a batch for."""
 
     def spec(self, tools: Tools) -> TaskSpec:
         rules: Rules = {
@@ -37,7 +40,7 @@ class _BoundPacks(BoundTask):
     task: Packs
 
     def read(self, reader: ColumnReader) -> None:
-        raise ValueError("A packed collator takes packs, and these rows are not.")
+        raise ValueError("These rows hold text, so they cannot share a batch with packs.")
 
     def from_stored(self, stored: Templated) -> Templated:
         if "position_ids" not in stored.planes:
@@ -55,6 +58,9 @@ class _BoundPacks(BoundTask):
         if self.task.flash:
             positions = tensors["position_ids"].numpy().ravel()
             edges = np.append(np.flatnonzero(positions == 0), len(positions)).astype(np.int32)
-            tensors["cu_seq_lens_q"] = tensors["cu_seq_lens_k"] = torch.from_numpy(edges)
+            lengths = torch.from_numpy(edges)
+            if self.task.gpus > 1:
+                lengths = guarded(lengths, len(tensors["position_ids"]), self.task.gpus)
+            tensors["cu_seq_lens_q"] = tensors["cu_seq_lens_k"] = lengths
             tensors["max_length_q"] = tensors["max_length_k"] = int(np.diff(edges).max(initial=0))
         return tensors
