@@ -35,6 +35,8 @@ _PROSE = ["Hello, world!", "Tokenizers turn text into numbers."]
 TokenizerName = Annotated[str, typer.Argument(help="A config, a model folder, a Hub id or a bundled name.")]
 TextColumn = Annotated[str | None, typer.Option(help="The column to tokenize.")]
 PairColumn = Annotated[str | None, typer.Option(help="The column of second texts.")]
+AddTokens = Annotated[list[str] | None, typer.Option(help="A token to append to the vocabulary. May be repeated.")]
+Revision = Annotated[str | None, typer.Option(help="The commit, branch or tag of a Hub id.")]
 MaxLength = Annotated[int | None, typer.Option(help="Cut rows to this many tokens.")]
 
 
@@ -50,11 +52,13 @@ def show(
     tokenizer: TokenizerName,
     text: Annotated[list[str] | None, typer.Argument(help="One row each. Samples if left out.")] = None,
     max_length: MaxLength = None,
+    add_tokens: AddTokens = None,
+    revision: Revision = None,
 ) -> None:
     """Print the tokens and tensors of one batch."""
     texts = text if text else _SAMPLES.get(tokenizer, _PROSE)
     with _problems_as_lines():
-        encoder = Encoder(tokenizer, max_length=max_length)
+        encoder = Encoder(tokenizer, max_length=max_length, add_tokens=add_tokens, revision=revision)
         batch = encoder(texts)
 
     console = Console(highlight=False)
@@ -74,6 +78,8 @@ def inspect(
     text: TextColumn = None,
     pair: PairColumn = None,
     max_length: MaxLength = None,
+    add_tokens: AddTokens = None,
+    revision: Revision = None,
     html: Annotated[Path | None, typer.Option(help="Also write the report as a page.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
@@ -83,7 +89,7 @@ def inspect(
             raise FileExistsError(
                 f"--html would overwrite {html}, which is not a page. Give it a path ending in .html."
             )
-        encoder = Encoder(tokenizer, max_length=max_length)
+        encoder = Encoder(tokenizer, max_length=max_length, add_tokens=add_tokens, revision=revision)
         if files:
             report = TokenizingDataset(files, encoder, text=text, pair=pair, on_missing="keep").report()
         else:
@@ -104,6 +110,8 @@ def encode(
     classes: Annotated[list[str] | None, typer.Option(help="A class name. Repeat it, in the order of the ids.")] = None,
     keep: Annotated[list[str] | None, typer.Option(help="A column to store too. May be repeated.")] = None,
     max_length: MaxLength = None,
+    add_tokens: AddTokens = None,
+    revision: Revision = None,
     truncation: Annotated[str | None, typer.Option(help="A strategy, do_not_truncate or error.")] = None,
     windows: Annotated[bool, typer.Option("--windows", help="Make further rows of what would be cut.")] = False,
     stride: Annotated[int | None, typer.Option(help="Tokens that neighbouring windows share.")] = None,
@@ -119,6 +127,7 @@ def encode(
         "max_length": max_length, "truncation": truncation, "return_overflowing_tokens": windows, "stride": stride,
         "add_special_tokens": add_special_tokens, "split_special_tokens": split_special_tokens,
         "on_missing": on_missing, "on_unknown": on_unknown, "max_row_bytes": max_row_bytes,
+        "add_tokens": add_tokens, "revision": revision,
     }  # fmt: skip
     # One name gives one label for each row. A list would give a matrix, even if it had a single name.
     label_names = labels[0] if labels and len(labels) == 1 else labels

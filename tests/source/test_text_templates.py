@@ -21,7 +21,8 @@ def expected():
 @pytest.mark.parametrize("built_at_once", [0, 10**6])
 @pytest.mark.parametrize("kind", [TokenizingDataset, TokenizingStream])
 @pytest.mark.parametrize("form", ["rows", "frame", "dataset", "csv", "jsonl", "parquet"])
-def test_every_source(form, kind, built_at_once, monkeypatch):
+def test_every_source(form, kind, built_at_once, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(text_template, "_BUILT_AT_ONCE_UP_TO", built_at_once)
     rows = [row | {"body": row["body"] or "a"} for row in ROWS]  # An empty cell of a CSV file is a missing value.
     frame = pd.DataFrame(rows)

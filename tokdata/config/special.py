@@ -15,14 +15,15 @@ _END_NAMES = (
 )  # fmt: skip
 _START_NAMES = ("<s>", "<|begin_of_text|>", "<bos>", "[BOS]", "<BOS>", "<｜begin▁of▁sentence｜>", "<|startoftext|>")
 _MASK_NAMES = ("[MASK]", "<mask>", "<MASK>", "<|mask|>")
-_OTHER_NAMES = ("[UNK]", "<unk>", "[CLS]", "<cls>", "<sep>")
+_UNKNOWN_NAMES = ("[UNK]", "<unk>")
+_OTHER_NAMES = ("[CLS]", "<cls>", "<sep>")
 _MARKER = re.compile(r"<\|\w+\|>")
 _TOKEN_RULES = ("pad_token", "eos_token", "mask_token")
 
 
 def is_conventional(token: str) -> bool:
     """Whether a token has a name that only special tokens have, such as "[MASK]" or "<|im_end|>"."""
-    names = (*_PAD_NAMES, *_END_NAMES, *_START_NAMES, *_MASK_NAMES, *_OTHER_NAMES)
+    names = (*_PAD_NAMES, *_END_NAMES, *_START_NAMES, *_MASK_NAMES, *_UNKNOWN_NAMES, *_OTHER_NAMES)
     return token in names or _MARKER.fullmatch(token) is not None
 
 
@@ -120,16 +121,14 @@ def special_ids(config: Config, rules: Rules) -> dict[str, int]:
     ids["bos_token"] = _first_known(library, [named.get("bos_token")], starts)
     ids["eos_token"] = _first_known(library, [named.get("eos_token")], ends)
     ids["mask_token"] = _first_known(library, [named.get("mask_token")], _MASK_NAMES)
-    ids["unk_token"] = _first_known(library, [library.unknown_id, named.get("unk_token")], ())
+    ids["unk_token"] = _first_known(library, [library.unknown_id, named.get("unk_token")], _UNKNOWN_NAMES)
     return {role: token_id for role, token_id in ids.items() if token_id is not None}
 
 
 def skipped_in_decoding(config: Config, rules: Rules, pad: int) -> frozenset[int]:
     """The special tokens that stand for no text. The unknown token stands for some, so it is not among them."""
     library = config.library
-    unknown = library.unknown_id
-    if unknown is None:
-        return library.special_ids
+    unknown = _first_known(library, [library.unknown_id], _UNKNOWN_NAMES)
     # A tokenizer that can spell every byte may name as unknown a token that in fact only pads or ends a text.
     is_byte_level = any(step["type"] == "ByteLevel" for step in library.pre_tokenizers)
     if (is_byte_level or library.option("byte_fallback")) and unknown in (pad, _end(config, rules)):
