@@ -32,6 +32,15 @@ def flash_is_installed(monkeypatch):
     monkeypatch.setattr(packer, "may_use_flash_attention", lambda: True)
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """With models this small, torch's threads mostly wait for each other, and far longer on a busy machine."""
+    count = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(count)
+
+
 def documents_and_batch(texts=TEXTS, length=20):
     documents = TokenizingDataset(texts, "bytelevel", task=CausalLM())
     packed = documents.pack(length)
