@@ -9,7 +9,7 @@ import torch
 from tokdata.compat.loaders import rows_before_trainer
 from tokdata.compat.trainer import check_nothing_asked_for
 from tokdata.config.rules import Rules
-from tokdata.core.planes import DECODER_IDS, PLANES
+from tokdata.core.planes import PLANES
 from tokdata.encoder import Encoder, TokenizerLike, configured, encoder_of
 from tokdata.pipeline.batch import Batch, gather_extras, without_fillers
 from tokdata.pipeline.encoded import Encoded
@@ -127,7 +127,7 @@ class Collator:
         inputs = [name for name in self._selection.inputs if name in table.names]
         batch = self._pad(pipeline, rows, table, Selection(inputs=inputs))
         for name in list(batch):
-            if name.endswith(PLANES) and name not in table.names and name != DECODER_IDS:
+            if name.endswith(PLANES) and name in pipeline.outputs.owners and name not in table.names:
                 del batch[name]
         return batch
 

@@ -29,7 +29,8 @@ UNLIKE = {
 def test_unlike_items_are_refused_together_and_alone(cause, kind):
     first, second = (data(kind=kind, **options) for options in UNLIKE[cause])
     for own, other in [(first, second), (second, first)]:
-        for rows in ([*own, *other], list(other)):
+        takes_the_other = cause == "Packs and unpacked" and own is second  # A packed collator pads unpacked rows.
+        for rows in [[*own, *other]] if takes_the_other else [[*own, *other], list(other)]:
             with pytest.raises(ValueError, match=cause):
                 own.collate(rows)
 

@@ -1,7 +1,6 @@
 """The names of a batch's tensors and extras. A plane is a tensor with one entry for each token."""
 
 IDS = "input_ids"
-DECODER_IDS = "decoder_input_ids"
 OFFSETS = "offset_mapping"
 PLANES = (IDS, "token_type_ids", "attention_mask", "special_tokens_mask", "position_ids", OFFSETS)
 """The planes that a tokenizer can give."""

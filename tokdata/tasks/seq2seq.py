@@ -9,7 +9,7 @@ import torch
 from tokdata.compat.trainer import calling_trainer, takes_labels_away
 from tokdata.config.model import LAST_LABEL, decoder_start_of
 from tokdata.config.rules import Rules
-from tokdata.core.planes import DECODER_IDS, IGNORED
+from tokdata.core.planes import IGNORED
 from tokdata.core.ragged import Tokens
 from tokdata.pipeline.rows import Rows
 from tokdata.pipeline.spec import Output, TaskSpec
@@ -86,7 +86,7 @@ class _BoundSeq2Seq(BoundTask):
             shifted[:, 0] = labels[np.arange(len(labels)), is_real.sum(1) - 1]
         else:
             shifted[:, 0] = self._start
-        return tensors | {DECODER_IDS: torch.from_numpy(shifted)}
+        return tensors | {"decoder_input_ids": torch.from_numpy(shifted)}
 
     def _check_suits_trainer(self) -> None:
         """The tokenizer's files may be those of another model than the one that is trained, or say nothing of one."""
