@@ -149,6 +149,10 @@ class PackCollator(Collator):
         self._set_up(packs, Selection(), is_a_datasets_own=True)
         self._unpacked = unpacked
 
+    @property
+    def encoder(self) -> Encoder:
+        return self._unpacked.encoder  # It knows the task, and so how the saved model must be given its text.
+
     def _collate_rows(self, rows: Sequence[Any], *, called: Collator) -> Batch:
         unpacked = self._unpacked
         if encoded := in_bulk(rows, unpacked._pipeline, unpacked._selection.inputs):

@@ -7,7 +7,7 @@ import numpy as np
 from tokdata.collator import Collator, PackCollator
 from tokdata.core.digest import digest
 from tokdata.core.ragged import Array
-from tokdata.encoder import Encoder, encoder_of
+from tokdata.encoder import Encoder
 from tokdata.loading.indexed import Indexed
 from tokdata.loading.packing.packer import Packer
 from tokdata.pipeline.encoded import Encoded
@@ -34,7 +34,7 @@ class PackedDataset(Indexed):
 
     @property
     def encoder(self) -> Encoder:
-        return encoder_of(self._pipeline)
+        return self.collate.encoder
 
     def __len__(self) -> int:
         return len(self._plan.edges) - 1

@@ -14,7 +14,7 @@ from tokdata.compat.loaders import is_asked_by_torchdata
 from tokdata.compat.spawning import is_pickled_for_a_worker
 from tokdata.compat.trainer import check_nothing_asked_for
 from tokdata.config.rules import Rules
-from tokdata.encoder import Encoder, TokenizerLike, configured, encoder_of
+from tokdata.encoder import Encoder, TokenizerLike, configured
 from tokdata.loading.packing.packer import Overflow, Packer
 from tokdata.loading.streaming.epochs import StreamEpochs
 from tokdata.loading.streaming.parts import FileParts, IterableParts, Parts, TableParts, is_read_in_order
@@ -102,7 +102,7 @@ class TokenizingStream(IterableDataset[StreamItem]):
 
     @property
     def encoder(self) -> Encoder:
-        return encoder_of(self._recipe.pipeline)
+        return self.collate.encoder
 
     @property
     def classes(self) -> list[Any] | None:

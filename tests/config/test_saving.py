@@ -126,7 +126,7 @@ def test_the_served_model_gets_type_ids_if_it_was_trained_with_them(rows, option
 
 def test_a_completions_prompt_is_served_without_an_end(tmp_path):
     dataset = TokenizingDataset({"q": ["CC"], "a": ["O"]}, "smiles", text="q", task=Completion("a"), padding="longest")
-    dataset.collate.tokenizer.save_pretrained(tmp_path)
+    dataset.pack(8).collate.tokenizer.save_pretrained(tmp_path)
     assert [*served_ids(tmp_path, "CC"), 27, 3] == dataset[0]["input_ids"].tolist()
     assert real(Encoder(tmp_path)("CC")) == [[2, 22, 22, 3]]
 
