@@ -94,13 +94,13 @@ def _real_places(row: dict[str, Any], is_packed: bool) -> list[bool]:
 
 
 def _chips(
-    row: dict[str, Any], speller: _Speller, output: OutputKind, *, is_packed: bool, may_be_pair: bool
+    row: dict[str, Any], speller: _Speller, output: OutputKind, origin: Origin, *, is_packed: bool
 ) -> Iterator[Chip]:
     """`row` has one output's tensors, as lists and under their plain names."""
     ids, real = row["input_ids"], _real_places(row, is_packed)
     labels = row["labels"] if _has_token_labels(row) else [IGNORED] * len(ids)
     second_start = len(ids)
-    if may_be_pair and not is_packed:
+    if origin.may_be_pair and not is_packed:
         first_real = real.index(True) if True in real else 0
         unpadded = slice(first_real, first_real + sum(real))
         second_start = first_real + speller.second_start(ids[unpadded], row.get("token_type_ids", [])[unpadded])
@@ -120,10 +120,23 @@ def _chips(
                 kinds.append("masked")
                 note = speller.texts([label])[0]
             elif output.labels == "tags" or label != token:
-                note = str(label)
+                note = _class_name(label, origin) or str(label)
         if label != IGNORED or span_start <= at <= span_end:
             kinds.append("scored")
         yield Chip(text, tuple(kinds), hover, note)
+
+
+def _class_name(label: int, origin: Origin) -> str | None:
+    """None if the classes have no names, or the label is none of them, as -100 is."""
+    names = origin.class_names.names if origin.class_names else []
+    return names[label] if 0 <= label < len(names) else None
+
+
+def _row_label(label: Any, origin: Origin) -> str:
+    if isinstance(label, float):
+        return f"{label:g}"
+    name = _class_name(label, origin) if isinstance(label, int) else None
+    return excerpt(label) if name is None else name
 
 
 def _target_chips(labels: list[int], speller: _Speller) -> Iterator[Chip]:
@@ -161,11 +174,11 @@ def _lines(batch: Batch, place: int, origin: Origin, speller: _Speller) -> list[
     for output in origin.outputs:
         if output.prefix + IDS in row:
             own = {name.removeprefix(output.prefix): row[name] for name in row if name.startswith(output.prefix)}
-            chips = _chips(own, speller, output, is_packed="use_cache" in batch, may_be_pair=origin.may_be_pair)
+            chips = _chips(own, speller, output, origin, is_packed="use_cache" in batch)
             lines.append(Line(f"{title} {output.name}".strip(), _folded(chips), [], ""))
     label = ""
     if "labels" in row and not (IDS in row and _has_token_labels(row)):
-        label = f"{row['labels']:g}" if isinstance(row["labels"], float) else excerpt(row["labels"])
+        label = _row_label(row["labels"], origin)
     target = [chip for labels in targets for chip in _folded(_target_chips(labels, speller))]
     return [*lines[:-1], lines[-1]._replace(target=target, label=label)]
 
