@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from tokdata.config.fingerprint import tokenizer_fingerprint
 from tokdata.config.library import Library
-from tokdata.core.digest import digest
 from tokdata.pipeline.origin import Origin
 from tokdata.pipeline.pipeline import Pipeline
 
@@ -22,7 +21,7 @@ def with_classes(pipeline: Pipeline, classes: Iterable[Any] | None) -> Pipeline:
     """A copy whose items say how their classes are numbered."""
     own = copy.copy(pipeline)
     if classes is not None:
-        own.origin = pipeline.origin._replace(classes=digest(list(map(str, classes))))
+        own.origin = pipeline.origin.with_classes(classes)
     return own
 
 
