@@ -16,11 +16,11 @@ from tokdata.planning.batches import Options, plan
 from tokdata.planning.order import numbered
 from tokdata.planning.packs import plan_packs
 from tokdata.report.advice import advice_on
-from tokdata.report.losses import fates_of
-from tokdata.report.survey import DOUBLED, EMPTY, SPECIAL, UNKNOWN, VANISHED, Survey
+from tokdata.report.survey import DOUBLED, EMPTY, OUTER_SPACE, SPECIAL, UNKNOWN, VANISHED, Survey
 from tokdata.report.view.rules import rules_of
 from tokdata.report.vocabulary import unreachable_tokens
 from tokdata.source.columns import Columns
+from tokdata.tokenize.fates import fates_of
 
 Figures = dict[str, Any]
 _BINS, _LISTED, _SHORTEST_PACK = 12, 20, 1024
@@ -108,14 +108,8 @@ def data_figures(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", TokdataWarning)
         survey = Survey(pipeline, columns, rows)
-    layouts = pipeline.outputs.layouts
-    limits = [None if columns.stored else _limit_of(layout.settings) for layout in layouts]
-    # These have a row for each output, and a column for each row of the source.
-    left = np.array([np.minimum(own, limit or own) for own, limit in zip(survey.lengths, limits, strict=True)])
-    cut_by_output = survey.lengths - left
-    if window_lengths is not None:  # Windows lose nothing of the first output.
-        cut_by_output[0] = 0
-    cut = cut_by_output.sum(axis=0)
+    layouts, limits = pipeline.outputs.layouts, survey.limits()
+    left, cut = survey.lengths_left(), survey.tokens_cut()
     # Of several input sequences, an item's length is that of the longest.
     inputs = [number for number, layout in enumerate(layouts) if not layout.output.ids_only]
     # The histogram can mark one limit, so it shows the input that has the most tokens.
@@ -137,6 +131,7 @@ def data_figures(
         "cut": {"rows": int(np.count_nonzero(cut)), "tokens": int(cut.sum())},
         "unknown": survey.rows_with(UNKNOWN),
         "vanished": survey.rows_with(VANISHED),
+        "outer_whitespace": survey.rows_with(OUTER_SPACE),
         "empty": survey.rows_with(EMPTY),
         "special_text": survey.rows_with(SPECIAL),
         "double_bos": survey.rows_with(DOUBLED),
@@ -145,5 +140,7 @@ def data_figures(
     }  # fmt: skip
     if len(inputs) > 1:
         figures["lengths"]["output"] = layouts[shown].output.ids_name
-    advice = advice_on(figures, pipeline, columns)
+    with warnings.catch_warnings():  # Some advice is tried out first.
+        warnings.simplefilter("ignore", TokdataWarning)
+        advice = list(advice_on(figures, pipeline, columns, survey))
     return figures | {"advice": [{"argument": argument, "why": why} for argument, why in advice]}

@@ -1,7 +1,6 @@
 """Which text becomes the unknown token, or vanishes."""
 
 from collections import Counter
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,14 @@ import numpy as np
 from tokdata.core.jit import char_at, kernel
 from tokdata.core.ragged import Array, Texts
 from tokdata.tokenize.engine import Engine
-from tokdata.tokenize.whole_rows import RowError
+from tokdata.tokenize.fates import fates_of, lost_characters
 
 _CODE_POINTS = 0x110000
 _ROWS_OF_WORDS = 2000
 """The most rows that `LostWords` reads."""
+_WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
+"""All that `str.strip` removes. The last is the ideographic space."""
+_NO_SPACE, _KEPT_SPACE, _LOST_SPACE = range(3)
 
 
 @kernel
@@ -28,16 +30,55 @@ def _tally(data: Array, bounds: Array, rows: Array, counts: Array, examples: Arr
             counts[code], at = counts[code] + 1, at + size
 
 
-def fates_of(engine: Engine, chars: str) -> dict[str, str]:
-    """Tokenize each character alone. Returns those that give the unknown token, and those that vanish."""
-    try:
-        tokens = engine.tokenize(Texts.of(chars))
-    except RowError as error:  # A model that lacks its unknown token fails on an unknown character.
-        fates = fates_of(engine, chars[: error.position] + chars[error.position + 1 :])
-        return fates | {"unknown": chars[error.position] + fates["unknown"]}
-    is_unknown = [engine.library.unknown_id in tokens.ids[start:end].tolist() for start, end in tokens.bounds.tolist()]
-    vanished = "" if tokens.vanished is None else "".join(compress(chars, tokens.vanished))
-    return {"unknown": "".join(compress(chars, is_unknown)), "vanished": vanished}
+@kernel
+def _tally_whitespace(data: Array, bounds: Array, kinds: Array, outer: Array, inner: Array, has_outer: Array) -> None:
+    """Mark in `outer` each space that starts or ends a text, and in `inner` each one within. Both go by code point.
+
+    So does `kinds`. `has_outer` is set for each text that has a lost space at either end.
+    """
+    for row in range(len(bounds)):
+        start, end = bounds[row, 0], bounds[row, 1]
+        inner_start, inner_end, at = end, start, start
+        while at < end:
+            code, size = char_at(data, at)
+            if code >= len(kinds) or kinds[code] == _NO_SPACE:
+                inner_start, inner_end = min(inner_start, at), at + size
+            at += size
+        at = start
+        while at < end:
+            code, size = char_at(data, at)
+            if code < len(kinds) and kinds[code] != _NO_SPACE:
+                if inner_start <= at < inner_end:
+                    inner[code] = True
+                else:
+                    outer[code] = True
+                    has_outer[row] |= kinds[code] == _LOST_SPACE
+            at += size
+
+
+class LostWhitespace:
+    """Tells lost whitespace at the ends of a text, which should be stripped, from that within it."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._kinds = np.full(ord(_WHITESPACE[-1]) + 1, _NO_SPACE, np.int8)
+        self._kinds[list(map(ord, _WHITESPACE))] = _KEPT_SPACE
+        self._kinds[list(map(ord, lost_characters(engine, _WHITESPACE)))] = _LOST_SPACE
+        self._outer, self._inner = np.zeros((2, len(self._kinds)), np.bool_)
+
+    def add(self, texts: Texts) -> Array:
+        """Returns whether each text starts or ends with whitespace that is lost."""
+        has_outer = np.zeros(len(texts.bounds), np.bool_)
+        _tally_whitespace(texts.data, texts.bounds, self._kinds, self._outer, self._inner, has_outer)
+        return has_outer
+
+    def is_only_outer(self, char: str) -> bool:
+        return char in _WHITESPACE and not self._inner[ord(char)]
+
+    def to_strip(self) -> str | None:
+        """The argument for `str.strip`. It names the lost characters if the ends also have whitespace that is kept."""
+        if not (self._outer & (self._kinds == _KEPT_SPACE)).any():
+            return None
+        return "".join(map(chr, np.flatnonzero(self._outer & (self._kinds == _LOST_SPACE)).tolist()))
 
 
 class LostCharacters:

@@ -14,13 +14,16 @@ from tokdata.loading.lengths import output_lengths, real_spans, with_progress
 from tokdata.pipeline.checks import check_ids_unchanged
 from tokdata.pipeline.pipeline import Pipeline
 from tokdata.pipeline.rows import Rows
-from tokdata.report.losses import LostCharacters, LostWords
+from tokdata.report.losses import LostCharacters, LostWhitespace, LostWords
 from tokdata.source.columns import Columns
+from tokdata.tasks.chat.task import Chat
+from tokdata.tasks.words import WordLabels
 
 _BYTES_AT_ONCE, _EXAMPLES = 8 << 20, 3
 _SEARCHED, _SHOWN = 10_000, 54
-UNKNOWN, SPECIAL, DOUBLED, VANISHED, EMPTY = 1, 2, 4, 8, 16
-"""The bits of a row's flags. DOUBLED is a start token that comes twice, as when the text has one typed in."""
+UNKNOWN, SPECIAL, DOUBLED, VANISHED, EMPTY, OUTER_SPACE = _FLAGS = 1, 2, 4, 8, 16, 32
+"""The bits of a row's flags. DOUBLED is a start token that comes twice, as when the text has one typed in.
+OUTER_SPACE is whitespace that is lost at either end of a text."""
 
 
 @kernel
@@ -71,7 +74,9 @@ class Survey:
         """The tokens that have a label, and all the tokens of the items that have labels."""
         unknown = LostWords(engine) if library.model_type == "WordLevel" else LostCharacters(engine, "unknown")
         self._lost: dict[int, Any] = {UNKNOWN: unknown, VANISHED: LostCharacters(engine, "vanished")}
-        self._excerpts: dict[int, dict[int, str]] = {flag: {} for flag in (UNKNOWN, SPECIAL, DOUBLED, VANISHED, EMPTY)}
+        self._excerpts: dict[int, dict[int, str]] = {flag: {} for flag in _FLAGS}
+        self.whitespace = LostWhitespace(engine)
+        self.roles_with_outer_space: set[str] = set()
 
         self._template = pipeline.template(pair=columns.is_pair)
         self._needs_encoding = pipeline.task is not None or columns.stored is not None
@@ -104,12 +109,23 @@ class Survey:
         rows = Rows(self._columns.texts, self._rows[places], self._columns.task_data)
         openers = [slot.id for slot in opening(self._template).slots if slot.id >= 0]
         self.lengths[0, places] = self._template.special_count
+        # The texts of these two tasks are made from lists, so their ends are not those of a column.
+        are_columns = not isinstance(self._pipeline.task, Chat | WordLabels)
         for number, texts in enumerate(bound.texts(rows)):
             tokens = self._tokens_of(texts, places)
             flags = self._flags_of(tokens, openers[0] if openers and number == 0 else -1, self.uses)
             if typed := bound.typed_texts(rows):  # Special tokens count only where the row itself has them.
                 typed_flags = self._flags_of(self._tokens_of(typed, places), -1, np.empty_like(self.uses))
                 flags = flags & ~SPECIAL | typed_flags & SPECIAL
+            unknown = np.flatnonzero(flags & UNKNOWN)
+            is_lost = self._pipeline.tools.loss.has_unknown_text(texts.take(unknown), tokens.take(unknown))
+            only_typed = unknown[~is_lost]
+            flags[only_typed] = flags[only_typed] & ~UNKNOWN | SPECIAL
+            lossy = np.flatnonzero(flags & (UNKNOWN | VANISHED))
+            has_outer_space = self.whitespace.add(texts.take(lossy))
+            if are_columns and has_outer_space.any():
+                flags[lossy[has_outer_space]] |= OUTER_SPACE
+                self.roles_with_outer_space.update(list(rows.columns)[number : number + 1])
             self.lengths[0, places] += lengths_of(tokens.bounds)
             self._note(flags, places, texts, typed)
 
@@ -138,6 +154,8 @@ class Survey:
 
     def _around(self, text: str, flag: int) -> str:
         """The part of a row that shows the fault."""
+        if flag == OUTER_SPACE and len(text) > _SHOWN:
+            return f"{text[: _SHOWN // 2]}…{text[-_SHOWN // 2 :]}"
         sought = [token.content for token in self._pipeline.config.library.added_tokens if token.special]
         if flag in self._lost:
             sought = [self._pipeline.engine.whole_rows.lost_text(text[:_SEARCHED]) or ""]
@@ -167,6 +185,42 @@ class Survey:
             tokens += own if layout.output.ids_only else int(output_lengths(layout, part).sum())
         if has_labels:
             self.scored, self.labelled = self.scored + scored, self.labelled + tokens
+
+    def limits(self) -> list[int | None]:
+        """For each output, the length that it is cut to, or that of its windows."""
+        rules = [layout.settings.truncation for layout in self._pipeline.outputs.layouts]
+        return [rule.max_length if rule and not self._columns.stored else None for rule in rules]
+
+    def lengths_left(self) -> Array:
+        """Like `lengths`, within the limits."""
+        return np.array([np.minimum(own, limit or own) for own, limit in zip(self.lengths, self.limits(), strict=True)])
+
+    def tokens_cut(self) -> Array:
+        """For each row, over all its outputs."""
+        by_output = self.lengths - self.lengths_left()
+        if self._pipeline.makes_windows:  # Windows lose nothing of the first output.
+            by_output[0] = 0
+        cut: Array = by_output.sum(axis=0)
+        return cut
+
+    def harm(self, places: Array) -> Array:
+        """Counts, over some rows, that no change of the rules should raise."""
+        cut, flags = self.tokens_cut()[places], self.flags[places]
+        unknown_id, model_limit = self._pipeline.config.library.unknown_id, self._pipeline.config.model.max_length
+        too_long = (self.lengths_left()[:, places] > model_limit).sum() if model_limit else 0
+        unknown_tokens = 0 if unknown_id is None else self.uses[unknown_id]
+        lossy_rows = np.count_nonzero(flags & (UNKNOWN | VANISHED))
+        return np.array([np.count_nonzero(cut), cut.sum(), too_long, unknown_tokens, lossy_rows])
+
+    def is_no_worse_with(self, rules: Rules) -> bool:
+        """Try rules that act on lost characters or on special tokens. Only the rows that have those are read again."""
+        places = np.flatnonzero(self.flags & (UNKNOWN | VANISHED | SPECIAL))
+        try:
+            changed = self._pipeline.plain.with_rules(rules).with_task(self._pipeline.task)
+            trial = Survey(changed, self._columns, self._rows[places])
+        except ValueError:
+            return False
+        return bool((trial.harm(np.arange(len(places))) <= self.harm(places)).all())
 
     def rows_with(self, flag: int) -> dict[str, Any]:
         examples = [{"row": row, "text": text} for row, text in self._excerpts[flag].items()]

@@ -13,8 +13,8 @@ _LEAST_SHARE = 0.004
 """A bar with any rows is drawn at least this long, so that it can be seen."""
 _LISTED = 8
 _FINDINGS = {
-    "unknown": "unknown text", "vanished": "vanished text", "empty": "no tokens", "special_text": "special-token text",
-    "double_bos": "BOS twice",
+    "unknown": "unknown text", "vanished": "vanished text", "outer_whitespace": "lost outer whitespace",
+    "empty": "no tokens", "special_text": "special-token text", "double_bos": "BOS twice",
 }  # fmt: skip
 
 
