@@ -77,6 +77,7 @@ def test_offsets_are_right_after_a_vanished_character():
     assert offsets.tolist() == [[[0, 0], [0, 1], [1, 2], [3, 4], [4, 5], [0, 0]]]
 
 
+@expects_loss
 def test_offsets_count_code_points_and_restart_for_the_second_text():
     batch = Encoder("wordlevel", return_offsets_mapping=True)("𝒜 a", "b")
     assert batch["offset_mapping"].tolist() == [[[0, 1], [2, 3], [0, 1]]]

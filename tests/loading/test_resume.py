@@ -9,6 +9,7 @@ import torch
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from tests.helpers.chats import chat
+from tests.helpers.checks import expects_loss
 from tokdata import CausalLM, Chat, Encoder, MaskedLM, TokenBatchSampler, TokenizingDataset, TokenizingStream
 from tokdata.loading import readers
 from tokdata.source.files import limits
@@ -102,6 +103,7 @@ def entries(texts=TEXTS, tokenizer=ENCODER, **rules):
     return {"sampler": TokenBatchSampler(dataset, max_tokens=60, by_length=True), "dataset": dataset, "stream": stream}
 
 
+@expects_loss
 @pytest.mark.parametrize("entry", ["sampler", "dataset", "stream"])
 def test_a_state_is_small_and_plain_and_refuses_anything_else(entry):
     own = entries()[entry]

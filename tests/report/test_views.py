@@ -48,6 +48,7 @@ def test_chips_show_real_characters(shape):
     assert chips[0][3].startswith("id ")
 
 
+@expects_loss
 def test_kinds_of_token_and_folded_pads():
     page = Page(Encoder("smiles")([("CC", "Oa")]))
     assert (page.of_kind("second"), page.of_kind("unknown"), page.of_kind("pad")) == (

@@ -88,6 +88,7 @@ def test_prompts_are_the_training_prefix(shape):
         assert encoder.decode(labels).strip() == "42"
 
 
+@expects_loss
 @pytest.mark.parametrize("name", ["t5", "bart"])
 def test_targets_have_their_own_limit(name):
     reference, rows = library_tokenizer(name), [{"x": text, "y": text[::-1]} for text in PROSE]

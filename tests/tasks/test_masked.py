@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from tests.helpers.checks import batches, lists, real
+from tests.helpers.checks import batches, expects_loss, lists, real
 from tests.helpers.shapes import library_tokenizer
 from tokdata import Collator, Encoder, MaskedLM, TokenizingDataset
 
@@ -39,6 +39,7 @@ def test_special_tokens_are_never_drawn():
     assert set(ids.tolist()) == set(range(4, Encoder("bytelevel").vocab_size))
 
 
+@expects_loss
 @pytest.mark.parametrize("shape", ["bert", "roberta", "modernbert", "xlmr", "albert", "t5", "llama3", "clip"])
 def test_whole_words(shape):
     reference = library_tokenizer(shape)

@@ -25,6 +25,7 @@ def test_a_word_that_vanishes_moves_nothing():
     assert tagged(["", "a", "b"], [1, -100, 3]) == [[-100, -100, 3, -100]]
 
 
+@expects_loss
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("max_length", [None, 12])
 def test_labels_and_alignment_equal_the_librarys_word_ids(shape, max_length):
@@ -113,6 +114,7 @@ def questions(count=150):
     return rows
 
 
+@expects_loss
 @pytest.mark.parametrize("shape", [*SHAPES, "llama2", "unlisted"])
 @pytest.mark.parametrize(
     "rules", [{}, {"padding": "max_length", "padding_side": "left", "return_offsets_mapping": True}]

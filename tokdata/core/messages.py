@@ -85,6 +85,7 @@ class Notice(IntEnum):
     VANISHED = 0
     CUT = 1
     TOO_LONG = 2
+    UNKNOWN = 3
 
 
 class Notices:

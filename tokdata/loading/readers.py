@@ -59,6 +59,8 @@ class CachingReader(Reader):
         self._cached: Sequences | None = None
         self._rows_read = self._ids_read = 0
         self._has_decided = False
+        self._may_have_lost_text = True
+        """False once the whole cache is known to have none, so that no batch needs to be searched for it."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts with no cache."""
@@ -87,7 +89,10 @@ class CachingReader(Reader):
         """A task's rows are cached finished. Others are cached uncut, so that a warning still waits for its row."""
         if self._pipeline.task or not isinstance(cached, Segments):
             return cached
-        return self._pipeline.tools.check_and_truncate(Rows(self._columns.texts, cached.rows), cached)
+        tools, rows = self._pipeline.tools, Rows(self._columns.texts, cached.rows)
+        if self._may_have_lost_text:
+            return tools.check_and_truncate(rows, cached)
+        return tools.truncate(rows, cached, tools.first_layout)
 
     def _decide(self) -> None:
         self._has_decided = True
@@ -96,6 +101,9 @@ class CachingReader(Reader):
         self._columns.check_unchanged(self.rows)
         with suppress(MemoryError, ValueError):  # A row that cannot be tokenized fails when it is read, not before.
             self._cached = self._all_rows(expected_ids=self._ids_read / self._rows_read * len(self.rows))
+        if isinstance(self._cached, Segments):
+            texts = [tokens for tokens in (self._cached.first, self._cached.second) if tokens is not None]
+            self._may_have_lost_text = any(map(self._pipeline.tools.loss.may_have_lost_text, texts))
 
     def _all_rows(self, expected_ids: float) -> Sequences | None:
         """Every row in the form that is cached, unless they would pass the cap."""

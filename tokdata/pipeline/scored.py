@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from tokdata.config.template import opening
 from tokdata.core.jit import kernel
 from tokdata.core.messages import number
 from tokdata.core.planes import IGNORED
 from tokdata.core.ragged import Array, Segments, Templated, Tokens
 from tokdata.layout.overlap import unscore_overlaps
-from tokdata.pipeline.output_layout import opening
 from tokdata.pipeline.rows import Rows
 from tokdata.pipeline.tools import Tools
 

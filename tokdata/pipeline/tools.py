@@ -41,7 +41,7 @@ class Tools:
             self.layouts[output.name] = OutputLayout(output, config, own, stride_yields=spec.stride_yields)
         self.first_layout = self.layouts[spec.outputs[0].name]
         self.settings = self.first_layout.settings
-        self.loss = TextLossWatch(config, engine, self.settings)
+        self.loss = TextLossWatch(config, engine, self.settings, self.rules)
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "end_id"}

@@ -139,8 +139,8 @@ class _BoundAnswerSpans(BoundTask):
         config = self.tools.config
         slots = [slot.id for slot in self.tools.first_layout.template(pair=True).slots]
         declared = dict(config.model.named_tokens).get("cls_token")
-        for name in (declared, *_CLASS_NAMES) if declared else _CLASS_NAMES:
-            class_id = config.library.id_of(name)
+        for candidate in (declared, *_CLASS_NAMES):
+            class_id = config.library.id_of(candidate) if isinstance(candidate, str) else candidate
             if class_id is not None and class_id in slots:
                 return slots[: slots.index(class_id)]
         return list(takewhile(lambda slot: slot == SECOND, slots))

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tokdata.config.template import opening
 from tokdata.core.planes import IDS, IGNORED
 from tokdata.core.ragged import Segments, Templated, Tokens
 from tokdata.layout.overlap import starts_a_row, unscore_overlaps
-from tokdata.pipeline.output_layout import closing, opening
+from tokdata.pipeline.output_layout import closing
 from tokdata.pipeline.rows import Rows
 from tokdata.pipeline.spec import Output, TaskSpec
 from tokdata.pipeline.task import BoundTask, Task
