@@ -53,10 +53,11 @@ class Encoder:
         """One batch, from a string, strings or pairs of strings. `pairs` holds each text's second text."""
         return _batch(self._pipeline, table_of_texts(texts, pairs))
 
-    def prompts(self, texts_or_chats: str | Sequence[Any]) -> Batch:
+    def prompts(self, texts_or_chats: str | Sequence[Any], *, continue_final_message: bool = False) -> Batch:
         """A batch for `generate()`: padded on the left, with no end token, and a chat with its generation prompt.
 
-        A chat is a list of messages, or a dict of `messages` and `tools`.
+        A chat is a list of messages, or a dict of `messages` and `tools`. With `continue_final_message`, the model
+        goes on with the assistant's last message, and does not start a new one.
 
         >>> Encoder("bytelevel").prompts(["a", "ab"])["input_ids"].tolist()
         [[1, 0, 69], [0, 69, 70]]
@@ -66,10 +67,10 @@ class Encoder:
         if rows and isinstance(rows[0], Mapping) and rows[0].keys() & {"role", "from"}:
             rows = [rows]  # One conversation.
         are_chats = any(isinstance(row, list | tuple | np.ndarray | Mapping) for row in rows)
-        known = self._pipeline.prompting
-        if are_chats not in known:
-            known[are_chats] = self._pipeline.with_task(Prompts(are_chats))
-        return _batch(known[are_chats], table_of_rows(rows))
+        task, known = Prompts(are_chats, continue_final_message), self._pipeline.prompting
+        if task not in known:
+            known[task] = self._pipeline.with_task(task)
+        return _batch(known[task], table_of_rows(rows))
 
     def mapper(
         self,

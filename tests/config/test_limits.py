@@ -8,10 +8,10 @@ import pytest
 from tests.helpers.chats import chat, chat_tokenizer
 from tests.helpers.checks import real
 from tokdata import Chat, Collator, Encoder, Seq2Seq, TokenizingDataset, TokenizingStream
+from tokdata.chat import limits as template_limits
+from tokdata.chat import template as chat_template
 from tokdata.config.settings import MAX_WIDTH
 from tokdata.loading import readers
-from tokdata.tasks.chat import limits as template_limits
-from tokdata.tasks.chat import template as chat_template
 
 PLAIN = "{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}"
 STEPS, TEXT, DEPTH, NUMBER = "takes more than .* steps", "characters of text", "more than 64 deep", "4,096 bits"

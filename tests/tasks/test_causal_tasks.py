@@ -57,7 +57,7 @@ def test_the_prompt_gives_way_first():
     assert completion("a b ab", "b", max_length=4) == ([[6, 7, 6, 1]], [[-100, -100, 6, 1]])
     assert completion("a b ab", "b", max_length=4, truncation_side="right")[0] == [[5, 6, 6, 1]]
     assert completion("a " * 9000 + "b", "b", max_length=3)[0] == [[6, 6, 1]]
-    assert completion("a", "b ab b ab", max_length=3) == ([[6, 7, 6]], [[6, 7, 6]])
+    assert completion("a", "b ab b ab", max_length=3) == ([[5, 6, 7]], [[-100, 6, 7]])
     with pytest.raises(ValueError, match="longer than 3 tokens"):
         completion("a a", "b", max_length=3, truncation="error")
 

@@ -17,7 +17,8 @@ PLAIN = "{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}"
 
 
 def turns_of(tokenizer, conversations, **options):
-    (batch,) = batches(TokenizingDataset(conversations, tokenizer, task=Chat(), **options), len(conversations))
+    dataset = TokenizingDataset(conversations, tokenizer, task=Chat(), split_special_tokens=False, **options)
+    (batch,) = batches(dataset, len(conversations))
     assert real(batch) == [tokenizer.apply_chat_template(row, return_dict=False) for row in conversations]
     assert batch.keys() == {"input_ids", "attention_mask", "labels"}
     assert ((batch["labels"] == batch["input_ids"]) | (batch["labels"] == -100)).all()
@@ -52,7 +53,7 @@ def test_random_messages_are_scored_as_the_librarys_offsets_say(style):
         marked = marked.replace(turn, f"{{% if m.role == 'assistant' %}}{scored}{{% else %}}{turn}{{% endif %}}")
     expected = tokenizer.apply_chat_template(conversations, chat_template=marked, return_assistant_tokens_mask=True)
     for template in (None, marked):
-        batch = Collator(tokenizer, task=Chat(), chat_template=template)(conversations)
+        batch = Collator(tokenizer, task=Chat(), chat_template=template, split_special_tokens=False)(conversations)
         assert real(batch) == expected["input_ids"]
         assert [[int(label != -100) for label in row] for row in real(batch, "labels")] == expected["assistant_masks"]
 
@@ -122,11 +123,11 @@ def test_labels_follow_cuts_and_windows():
         (chat("a"), {}, "Row 1 has no assistant's turn"),
         (chat("a a a a", "b"), {"max_length": 4}, "Row 1 has no token left to score"),
         ([{"role": "user"}], {}, "Row 1 has the message"),
-        ([*chat("a"), {"role": "assistant", "content": "", "tool_calls": [{"name": "f"}]}], {}, "cannot be located"),
+        ([*chat("a"), {"role": "assistant", "content": "", "tool_calls": [{"name": "f"}]}], {}, "has tool calls"),
         ("a b", {}, "Row 1 is 'a b', not a list of messages"),
         (chat("a", "\ud800"), {}, "Row 1 cannot be read"),
         (None, {}, "Row 1 has no conversation"),
-        (chat("a", "b", "a", "b"), {"chat_template": PLAIN.replace("messages", "messages[-2:]")}, "cannot be located"),
+        (chat("a", "b", "a", "b"), {"chat_template": PLAIN.replace("messages", "messages[-2:]")}, "leaves out"),
         (chat("a", "b"), {"chat_template": "{{ raise_exception('No!') if messages }}"}, "Row 0 .* 'No!'"),
         (chat("a", "b"), {"chat_template": "{{ messages.__class__.__mro__ }}"}, "unsafe"),
         (chat("a", "b"), {"chat_template": "{% for m in messages %}"}, "not valid Jinja"),

@@ -33,6 +33,17 @@ def check_nothing_asked_for(left_out: Collection[object]) -> None:
             )
 
 
+def check_nothing_removed(wanted: Collection[str], found: Collection[object]) -> None:
+    """Refuse rows from which `Trainer` has removed a column that tokdata would have used."""
+    trainer = calling_trainer()
+    for name in getattr(getattr(trainer, "train_dataset", None), "column_names", None) or ():
+        if name in wanted and name not in found and trainer.args.remove_unused_columns:
+            raise ValueError(
+                f"Trainer has removed the column {name!r}, which says which tokens to score. Pass "
+                "remove_unused_columns=False, or give Trainer a TokenizingDataset of these rows."
+            )
+
+
 def check_not_trainers_copy() -> None:
     """For a batch with no extras. `Trainer` makes one as it moves the tensors, so it may have been a filler."""
     if is_called_by("transformers.trainer"):

@@ -28,7 +28,7 @@ def as_declared(library: Library, files: ModelFiles) -> Library:
         library = edited(library, _case(library, settings, kind))
         if isinstance(wanted := settings.get("add_prefix_space"), bool):
             if kind.startswith(_CLASSES_WITH_A_SPACE_MARKER):
-                library = edited(library, _prefix_marker(library, wanted, settings.get("legacy") is not False))
+                library = edited(library, prefix_marker(library, wanted, settings.get("legacy") is not False))
             else:
                 library = edited(library, byte_level_prefix(library, wanted))
     return with_added_tokens(library, _added_tokens(library, files, settings))
@@ -61,7 +61,7 @@ def byte_level_prefix(library: Library, wanted: bool) -> Spec:
     }
 
 
-def _prefix_marker(library: Library, wanted: bool, after_added_tokens_too: bool) -> Spec:
+def prefix_marker(library: Library, wanted: bool, after_added_tokens_too: bool) -> Spec:
     """The same for a tokenizer that writes a space as "▁". Older configs add it in the normalizer."""
     normalizers = [step for step in library.normalizers if wanted or step["type"] != "Prepend"]
     scheme = "never"

@@ -148,6 +148,8 @@ def _as_saved(name: str, loaded: Library, files: ModelFiles) -> Config:
             "Upgrade tokdata."
         )
     model = describe_model(files)
+    templates = [(kind, text.removeprefix(saved["chat_template_start"])) for kind, text in model.chat_templates]
+    model = model._replace(chat_templates=tuple(templates))
     # `transformers` may have changed these and saved the folder again, so its own keys have the last word.
     shared = {key: settings.get(key) for key in ("padding_side", "truncation_side")}
     shared |= dict(model.named_tokens) | {"chat_template": model.chat_template}

@@ -1,5 +1,6 @@
 """The options that override a config. Each is declared here, once."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, Literal, TypedDict, cast, get_args, get_origin, get_type_hints
@@ -37,9 +38,13 @@ class Rules(TypedDict, total=False):
     """For NLLB and mBART, the code of the language of a `Seq2Seq` target."""
     chat_template: str | None
     """Jinja text, in place of the model's own."""
+    chat_template_kwargs: Mapping[str, Any] | None
+    """Variables for the chat template, such as {"enable_thinking": False}."""
     add_special_tokens: bool | None
     split_special_tokens: bool | None
-    """Tokenize a special token typed in the text as ordinary characters."""
+    """Tokenize a special token typed in the text as ordinary characters.
+
+    In a conversation, that is the default for the markers that open or close a turn, and False turns it off."""
     return_token_type_ids: bool | None
     return_special_tokens_mask: bool | None
     return_position_ids: bool | None
@@ -82,6 +87,8 @@ def check_rules(rules: Mapping[str, Any]) -> Rules:
 def _check_value(name: str, value: object) -> object:
     if name == "add_tokens":
         return _check_tokens(value)
+    if name == "chat_template_kwargs":
+        return check_variables(value)
     allowed = _ALLOWED[name]
     if int in allowed:
         least = 0 if name == "stride" else 1
@@ -107,6 +114,19 @@ def _check_tokens(tokens: object) -> tuple[str, ...]:
         if not isinstance(token, str) or not token:
             raise TypeError(f"add_tokens takes strings that are not empty; got {excerpt(token)}.")
     return tuple(dict.fromkeys(map(str, listed)))
+
+
+def check_variables(variables: object) -> dict[str, Any]:
+    """A copy of a chat template's variables. They are saved with an encoder, so JSON must be able to hold them."""
+    if not isinstance(variables, Mapping) or not all(isinstance(key, str) and key.isidentifier() for key in variables):
+        raise TypeError(f"chat_template_kwargs takes a dict of names and values; got {excerpt(variables)}.")
+    for name in ("messages", "add_generation_prompt", "continue_final_message"):
+        if name in variables:
+            raise ValueError(f"chat_template_kwargs cannot set {name!r}, which tokdata sets itself.")
+    try:
+        return dict(json.loads(json.dumps(dict(variables))))
+    except TypeError as error:
+        raise TypeError(f"chat_template_kwargs takes only values that JSON can hold: {error}.") from None
 
 
 def merged(older: Rules, newer: Rules) -> Rules:

@@ -58,6 +58,7 @@ def save(folder: Path, config: Config, rules: Rules, settings: Settings, reading
         "truncation": config.truncation,
         "padding": config.padding,
         "components": replaced,
+        "chat_template_start": _variables_as_jinja(rules),
         "model": _facts(config, settings, reading),
     }
     texts = {
@@ -196,11 +197,23 @@ def _facts(config: Config, settings: Settings, reading: Reading) -> dict[str, An
     }
 
 
+def _variables_as_jinja(rules: Rules) -> str:
+    """Lines for the top of a chat template, by which `chat_template_kwargs` are its defaults in any program."""
+    variables = rules.get("chat_template_kwargs") or {}
+    lines = [
+        f"{{%- if {name} is not defined or {name} is none %}}{{%- set {name} = {value!r} %}}{{%- endif %}}\n"
+        for name, value in variables.items()
+    ]
+    return "".join(lines)
+
+
 def _chat_files(config: Config, rules: Rules) -> dict[str, str]:
     """The chat templates by their files' names. One that was passed takes the place of all the model's own."""
     passed = rules.get("chat_template")
-    templates = dict(config.model.chat_templates) if passed is None else {"default": passed}
+    own = dict(config.model.chat_templates)
+    templates = own if passed is None else {"default": own.get(passed, passed)}
+    defaults = _variables_as_jinja(rules)
     return {
-        CHAT_FILE if name == "default" else f"{MORE_CHAT_FILES}/{Path(name).name}.jinja": text
+        CHAT_FILE if name == "default" else f"{MORE_CHAT_FILES}/{Path(name).name}.jinja": defaults + text
         for name, text in templates.items()
     }

@@ -6,6 +6,8 @@ PLANES = (IDS, "token_type_ids", "attention_mask", "special_tokens_mask", "posit
 """The planes that a tokenizer can give."""
 MARKS = ("start_positions", "end_positions")
 """Tensors with one entry for each row: a position in it."""
+SCORING_MASKS = ("completion_mask", "assistant_masks")
+"""The columns in which TRL marks the stored tokens that are to be scored."""
 IMPLIED_VALUES = {"attention_mask": 1, "token_type_ids": 0}
 """What each token holds in these planes, in a row that does not store them."""
 IGNORED = -100

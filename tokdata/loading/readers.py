@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from torch.utils.data import get_worker_info
 
+from tokdata.chat.columns import ChatColumns
 from tokdata.core.messages import number, numbered_by
 from tokdata.core.ragged import Array, Segments, Sequences, Templated
 from tokdata.pipeline.checks import check_same_lengths
@@ -61,6 +62,7 @@ class CachingReader(Reader):
         self._has_decided = False
         self._may_have_lost_text = True
         """False once the whole cache is known to have none, so that no batch needs to be searched for it."""
+        self._is_plain_text = pipeline.task is None and columns.task_data is None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts with no cache."""
@@ -77,17 +79,17 @@ class CachingReader(Reader):
         if self._has_decided:
             return super().read(items)
         rows = self._checked_rows(items)
-        if pipeline.task:
-            cacheable = pipeline.encode(columns, rows)
+        if self._is_plain_text:
+            cacheable: Sequences = pipeline.tools.tokenize_text_and_pair(Rows(columns.texts, rows))
         else:
-            cacheable = pipeline.tools.tokenize_text_and_pair(Rows(columns.texts, rows))
+            cacheable = pipeline.encode(columns, rows)
         self._rows_read += len(items)
         self._ids_read += sum(int(layout.lengths(part).sum()) for layout, part in pipeline.outputs.split(cacheable))
         return columns.row_data, self._finished(cacheable)
 
     def _finished(self, cached: Sequences) -> Sequences:
         """A task's rows are cached finished. Others are cached uncut, so that a warning still waits for its row."""
-        if self._pipeline.task or not isinstance(cached, Segments):
+        if not self._is_plain_text or not isinstance(cached, Segments):
             return cached
         tools, rows = self._pipeline.tools, Rows(self._columns.texts, cached.rows)
         if self._may_have_lost_text:
@@ -110,14 +112,14 @@ class CachingReader(Reader):
         pipeline, largest_id = self._pipeline, self._pipeline.config.library.largest_id
         dtype = np.min_scalar_type(largest_id) if largest_id < 2**16 else np.dtype(np.int32)
         bytes_an_id = dtype.itemsize
-        if pipeline.task:
+        if not self._is_plain_text:
             bytes_an_id += _LABEL_BYTES
         if pipeline.settings.offsets:
             bytes_an_id += _OFFSET_BYTES
         most_ids = (MAX_BYTES - _BYTES_A_ROW * len(self.rows)) // bytes_an_id
         if expected_ids >= most_ids:
             return None
-        if pipeline.task:
+        if not self._is_plain_text:
             return _encode_all(pipeline, self._columns, self.rows, stops_at_the_cap=True)[0]
         return pipeline.tools.tokenize_text_and_pair(Rows(self._columns.texts, self.rows), Store(dtype, most_ids))
 
@@ -241,7 +243,8 @@ def reader_of(pipeline: Pipeline, columns: Columns) -> Reader:
     pipeline.tools.first_layout.steps(pair=columns.is_pair)  # Faults in the rules for pairs show now.
     if pipeline.makes_windows:
         return HoldingReader(pipeline, columns, pipeline.encode(columns, columns.rows))
-    if pipeline.spec.may_drop_rows:  # They are found now, and not in the middle of a run.
+    # Such rows, and conversations that the template refuses, are found now and not in the middle of a run.
+    if pipeline.spec.may_drop_rows or isinstance(columns.task_data, ChatColumns):
         items, rows, lengths = _encode_all(pipeline, columns, columns.rows, stops_at_the_cap=False)
         if items:
             return HoldingReader(pipeline, columns, items)

@@ -1,5 +1,6 @@
 """How one of a task's outputs is cut, put in its template and padded."""
 
+import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -46,6 +47,11 @@ class OutputLayout:
     def __getstate__(self) -> dict[str, Any]:
         """Less what is built on first use, so that using a collator does not change its fingerprint in `datasets`."""
         return vars(self) | {"_steps": {}}
+
+    def without_template(self) -> "OutputLayout":
+        own = copy.copy(self)
+        own.output, own._steps = replace(self.output, template="none"), {}
+        return own
 
     def template(self, *, pair: bool) -> Template:
         part, library = self.output.template, self._config.library

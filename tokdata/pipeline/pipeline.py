@@ -14,14 +14,17 @@ from tokdata.config.overrides import overridden
 from tokdata.config.rules import Rules, check_rules, merged
 from tokdata.config.template import Template
 from tokdata.core.messages import excerpt, numbered_by
+from tokdata.core.planes import SCORING_MASKS
 from tokdata.core.ragged import Array, Segments, Sequences, Templated, Tokens
 from tokdata.pipeline.checks import check_vocabulary
 from tokdata.pipeline.origin import Origin, OutputKind
 from tokdata.pipeline.outputs import Outputs
+from tokdata.pipeline.plain import PLAIN_SPEC, PlainTask
 from tokdata.pipeline.rows import Rows
 from tokdata.pipeline.selecting import holds_ids, select_ids, select_text
 from tokdata.pipeline.spec import TaskSpec
-from tokdata.pipeline.task import PLAIN_SPEC, PlainTask, Result, Task
+from tokdata.pipeline.stored_masks import with_masks_as_labels
+from tokdata.pipeline.task import Result, Task
 from tokdata.pipeline.tools import Tools
 from tokdata.pipeline.transforming import is_transformed, select_raw, select_transformed, with_sample
 from tokdata.source.columns import Columns
@@ -51,8 +54,8 @@ class Pipeline:
         self.bound = (task or PlainTask()).bind(self.tools, self.spec)
         kinds = tuple(OutputKind(output.name, output.labels, output.ids_only) for output in self.spec.outputs)
         self.origin = Origin(config.library, self.task_name, kinds, self.spec.takes_pairs, self.spec.batch_options)
-        self.prompting: dict[bool, Pipeline] = {}
-        """The pipelines that `Encoder.prompts` has made from this one, for texts and for chats."""
+        self.prompting: dict[Task, Pipeline] = {}
+        """The pipelines that `Encoder.prompts` has made from this one."""
         # Settled now, so that forked workers inherit the fast path and do not each build it every epoch.
         self.path = "library (offsets)" if self.settings.offsets else engine.path
         self.is_deterministic = not config.library.option("dropout")
@@ -141,6 +144,8 @@ class Pipeline:
         """Some rows of columns that need no transform, cut to length."""
         if columns.stored:
             planes = {name: plane.take(rows) for name, plane in columns.stored.items()}
+            if not planes.keys().isdisjoint(SCORING_MASKS):
+                planes = with_masks_as_labels(planes)
             return self.bound.from_stored(Templated(planes, rows))
         given = Rows(columns.texts, rows, columns.task_data)
         result = self.bound.encode(given)

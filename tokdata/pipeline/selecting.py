@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
+from tokdata.compat.trainer import check_nothing_removed
 from tokdata.core.messages import listing
-from tokdata.core.planes import IDS
+from tokdata.core.planes import IDS, SCORING_MASKS
 from tokdata.pipeline.checks import check_ids, check_not_packed, check_size, check_tokenizer
+from tokdata.pipeline.plain import PlainTask
 from tokdata.pipeline.spec import TaskSpec
-from tokdata.pipeline.task import BoundTask, PlainTask
-from tokdata.source.absent import with_absent_inputs_filled
+from tokdata.pipeline.task import BoundTask
+from tokdata.source.absent import holds_token_labels, with_absent_inputs_filled
 from tokdata.source.column_reader import ColumnReader, has_text
 from tokdata.source.columns import Columns
 from tokdata.source.selection import Selection
@@ -57,14 +59,17 @@ def select_ids(bound: BoundTask, table: Table, selection: Selection, *, validate
     if table.comes_in_parts and not first.name:
         table, unlabelled = with_absent_inputs_filled(table, ids_as_labels=first.labels == "every_token")
     reader = ColumnReader(table, selection, tools.settings.on_missing)
-    _check_has_outputs(bound, table)
+    masks = _scoring_masks(bound, reader)
+    if not masks:
+        _check_has_outputs(bound, table)
 
     # The column "labels" may hold a label for each token, a label for the row, or a later output.
     label_column = reader.stored_label_column()
     is_an_output = any(output.name == "labels" for output in later)
     reads_token_labels = bool(first.name) or (isinstance(label_column, str) and label_column == "labels")
-    stored = reader.stored = reader.read_stored(first.prefix, token_labels=reads_token_labels and not is_an_output)
-    if "labels" in first.required_columns and "labels" not in stored:
+    stored = reader.read_stored(first.prefix, token_labels=reads_token_labels and not is_an_output, masks=masks)
+    reader.stored = stored
+    if "labels" in first.required_columns and "labels" not in stored and not masks:
         raise ValueError(_lacking(bound, ["labels"]))
     ids_by_output = {first.name: stored[IDS]}
     for output in later:
@@ -90,6 +95,24 @@ def select_ids(bound: BoundTask, table: Table, selection: Selection, *, validate
         if not bound.spec.holds_packs:
             check_not_packed(stored)
     return columns
+
+
+def _scoring_masks(bound: BoundTask, reader: ColumnReader) -> list[str]:
+    """Those of TRL's masks that the rows have, if the rows are for a decoder to learn from."""
+    masks = [name for name in SCORING_MASKS if name in reader.table.names and name not in reader.selection.inputs]
+    first, *later = bound.spec.outputs
+    if first.labels == "every_token" and "labels" not in reader.table.names:  # It would then score the prompts too.
+        check_nothing_removed(SCORING_MASKS, reader.table.names)
+    if not masks or first.name or later:
+        return []
+    if first.is_causal:
+        return masks
+    # With no task, that is so unless each row has a label of its own.
+    label_column = reader.stored_label_column()
+    has_row_labels = label_column is not None and not (
+        label_column == "labels" and holds_token_labels(reader.table.sample("labels"))
+    )
+    return masks if isinstance(bound.task, PlainTask) and not has_row_labels else []
 
 
 def _check_has_outputs(bound: BoundTask, table: Table) -> None:

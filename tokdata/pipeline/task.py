@@ -121,17 +121,3 @@ class BoundTask:
     def typed_texts(self, rows: Rows) -> Texts | None:
         """For the report: what the rows themselves say, if `texts` has a chat template's text too."""
         return None
-
-
-@dataclass(frozen=True)
-class PlainTask(Task):
-    """What `task=None` means: the text or the pair, as the tokenizer would give it."""
-
-    def spec(self, tools: Tools) -> TaskSpec:
-        return PLAIN_SPEC
-
-    def encode(self, rows: Rows, tools: Tools) -> Segments:
-        return tools.check_and_truncate(rows, tools.tokenize_text_and_pair(rows))
-
-
-PLAIN_SPEC = TaskSpec(takes_pairs=True, takes_labels=True, packable=True, has_alignment=True)

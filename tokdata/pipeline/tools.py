@@ -1,5 +1,6 @@
 """What a task is given to work with."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -45,6 +46,19 @@ class Tools:
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "end_id"}
+
+    def without_template(self) -> "Tools":
+        """The same tools, for text that has all its special tokens already, as a rendered conversation has."""
+        own = copy.copy(self)
+        own.layouts = {name: layout.without_template() for name, layout in self.layouts.items()}
+        own.first_layout = next(iter(own.layouts.values()))
+        return own
+
+    def for_continuations(self) -> "Tools":
+        """The same tools, for text that goes on from other text and so must get no space before it."""
+        own = copy.copy(self)
+        own.engine = self.engine.for_continuations
+        return own
 
     @cached_property
     def end_id(self) -> int:

@@ -35,6 +35,8 @@ def identity_of(pipeline: Pipeline, data: str) -> dict[str, str]:
         None if pipeline.task is None else pipeline.task.identity(),
         pipeline.rules.get("chat_template"),
     )
+    if variables := pipeline.rules.get("chat_template_kwargs"):  # Only if given, so that older states stay valid.
+        rules = digest(rules, sorted(variables.items()))
     return {"tokenizer": tokenizer_fingerprint(library)[:16], "data": data, "rules": rules}
 
 

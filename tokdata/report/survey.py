@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tokdata.chat.columns import ChatColumns
 from tokdata.config.rules import Rules
 from tokdata.config.template import opening
 from tokdata.core.jit import kernel
@@ -16,7 +17,6 @@ from tokdata.pipeline.pipeline import Pipeline
 from tokdata.pipeline.rows import Rows
 from tokdata.report.losses import LostCharacters, LostWhitespace, LostWords
 from tokdata.source.columns import Columns
-from tokdata.tasks.chat.task import Chat
 from tokdata.tasks.words import WordLabels
 
 _BYTES_AT_ONCE, _EXAMPLES = 8 << 20, 3
@@ -79,7 +79,7 @@ class Survey:
         self.roles_with_outer_space: set[str] = set()
 
         self._template = pipeline.template(pair=columns.is_pair)
-        self._needs_encoding = pipeline.task is not None or columns.stored is not None
+        self._needs_encoding = not (pipeline.task is None and columns.stored is None and columns.task_data is None)
         """Whether it takes more than a row's texts to know its length and its labels."""
         if self._needs_encoding:
             self._uncut, self._cut = _lenient(pipeline, cuts=False), _lenient(pipeline, cuts=True)
@@ -110,7 +110,7 @@ class Survey:
         openers = [slot.id for slot in opening(self._template).slots if slot.id >= 0]
         self.lengths[0, places] = self._template.special_count
         # The texts of these two tasks are made from lists, so their ends are not those of a column.
-        are_columns = not isinstance(self._pipeline.task, Chat | WordLabels)
+        are_columns = not isinstance(self._pipeline.task, WordLabels) and not isinstance(rows.task_data, ChatColumns)
         for number, texts in enumerate(bound.texts(rows)):
             tokens = self._tokens_of(texts, places)
             flags = self._flags_of(tokens, openers[0] if openers and number == 0 else -1, self.uses)

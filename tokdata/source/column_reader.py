@@ -1,7 +1,7 @@
 """Picks a table's text, label and kept columns, and the rows that are fit for use."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -62,6 +62,11 @@ class ColumnReader:
     def note_size(self, where: str, size: int) -> None:
         """Record a column's number of rows. `where` names the column, as words to follow "3 rows"."""
         self._sizes[where] = size
+
+    def also_reads(self, names: Sequence[str]) -> None:
+        """Record further columns that the task reads where it finds them, so that a file's later parts give them."""
+        also = self.selection.also
+        self.selection = replace(self.selection, also=(*also, *(name for name in names if name not in also)))
 
     def check_sizes(self) -> None:
         common_size(self._sizes)
@@ -166,10 +171,10 @@ class ColumnReader:
         self.note_size(table.where(name), len(picker))
         return picker
 
-    def read_stored(self, prefix: str, *, token_labels: bool) -> dict[str, Tokens]:
+    def read_stored(self, prefix: str, *, token_labels: bool, masks: Sequence[str] = ()) -> dict[str, Tokens]:
         """The planes whose columns are called `prefix` and their name, among them labels if each token has one."""
         table, labels = self.table, prefix + "labels"
-        names = [name for name in PLANES if prefix + name in table.names]
+        names = [name for name in (*PLANES, *masks) if prefix + name in table.names]
         if token_labels and labels in table.names and holds_token_labels(table.sample(labels)):
             names.append("labels")
         planes = read_planes(table, names, prefix)

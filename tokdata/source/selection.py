@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokdata.core.messages import excerpt
-from tokdata.core.planes import FILLER, MARKS, PLANES, SOURCE_FILE, SOURCE_ROW
+from tokdata.core.planes import FILLER, MARKS, PLANES, SCORING_MASKS, SOURCE_FILE, SOURCE_ROW
 from tokdata.source.text_template import fields_of
 
 USUAL_LABELS = ("labels", "label")
@@ -61,7 +61,7 @@ class Selection:
         texts = [self.text, self.pair, *self.also]
         fields = [field for text in texts for field in fields_of(text)]
         names = [*texts, *fields, *(labels if labels is not None else ()), *self.keep, *self.inputs]
-        return names if self.text is not None else [*names, *PLANES, *MARKS, *USUAL_LABELS]
+        return names if self.text is not None else [*names, *PLANES, *MARKS, *USUAL_LABELS, *SCORING_MASKS]
 
     def columns_to_read(self) -> list[Any] | None:
         """What a file must give. None stands for all of its columns, any of which a transform may use."""

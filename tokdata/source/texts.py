@@ -38,7 +38,7 @@ def _checked(value: object, row: int, where: str) -> bytes:
         return b""
     if not isinstance(value, str):
         remedy = "Decode it first." if isinstance(value, bytes) else "Convert it with str() if it is meant as text."
-        remedy = "Messages need task=Chat(), and words task=WordLabels()." if isinstance(value, list) else remedy
+        remedy = "A list of words needs task=WordLabels()." if isinstance(value, list) else remedy
         raise TypeError(f"Row {number(row)}{where} is {type(value).__name__} {excerpt(value)}, not text. {remedy}")
     try:
         return value.encode()

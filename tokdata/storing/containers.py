@@ -14,7 +14,7 @@ from tokdata.core.ragged import Array
 from tokdata.pipeline.task import Task
 from tokdata.source.table import Column, Table, as_column, is_missing, matching, open_table, python_values
 from tokdata.storing.lists import EmptyRow, LazyColumns, LazyList
-from tokdata.tasks.chat.task import Chat
+from tokdata.tasks.chat import Chat
 from tokdata.tasks.words import WordLabels
 
 NewColumns = dict[str, pa.Array]
@@ -204,7 +204,8 @@ def _is_one_row(batch: Mapping[Any, Any], text: str | None, task: Task | None) -
     if not all(map(_is_list_like, batch.values())):
         return True
     if not isinstance(task, Chat | WordLabels):
-        return False
+        # A batch has a conversation, and not just a message, for each row.
+        return all(map(_begins_with_a_message, (batch[name] for name in matching(list(batch), text) or batch)))
     # One row of words or messages is a list too, so look at what the list holds.
     names = matching(list(batch), text)
     if not names:
@@ -214,6 +215,11 @@ def _is_one_row(batch: Mapping[Any, Any], text: str | None, task: Task | None) -
             if _is_a_whole_row(entry, task):
                 return False
     return True
+
+
+def _begins_with_a_message(values: Any) -> bool:
+    first = next(iter(values), None) if isinstance(values, list | tuple | np.ndarray) else None
+    return isinstance(first, Mapping) and bool(first.keys() & {"role", "from"})
 
 
 def _is_a_whole_row(entry: object, task: Task) -> bool:

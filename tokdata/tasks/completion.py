@@ -1,20 +1,30 @@
 """A prompt and its answer, with the loss on the answer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
-import numpy as np
-
-from tokdata.config.rules import Rules
-from tokdata.config.template import FIRST
+from tokdata.chat.columns import BESIDE_MESSAGES, USUAL_NAMES, ChatColumns, ChatRow, holds_messages
+from tokdata.chat.messages import ASSISTANT, USER, with_system
+from tokdata.chat.renderer import ChatFormat, Rendered
 from tokdata.core.messages import numbered_by
-from tokdata.core.ragged import Templated, Tokens, lengths_of
-from tokdata.layout.write import joined
+from tokdata.core.ragged import Templated, Texts, Tokens
+from tokdata.pipeline.conversations import NOTHING
 from tokdata.pipeline.rows import Rows
 from tokdata.pipeline.scored import scored_items
 from tokdata.pipeline.spec import Output, TaskSpec
-from tokdata.pipeline.task import Task
+from tokdata.pipeline.task import BoundTask, Task
 from tokdata.pipeline.tools import Tools
-from tokdata.source.text_template import FormattedTexts
+from tokdata.source.column_reader import ColumnReader
+from tokdata.source.lists import list_name
+from tokdata.tasks.answering import (
+    BoundAnswering,
+    as_messages,
+    cut_and_joined,
+    end_to_end,
+    prompt_side,
+    split_at,
+    unscored_starts,
+)
 from tokdata.tasks.decoder import decoder_spec, without_end
 
 
@@ -22,7 +32,8 @@ from tokdata.tasks.decoder import decoder_spec, without_end
 class Completion(Task):
     """`text=` is the prompt and `column` its answer. Only the answer and its end token are scored.
 
-    The prompt, with `separator` after it, is tokenized alone, as it will be at inference.
+    The prompt, with `separator` after it, is tokenized alone, as it will be at inference. Both may instead be lists of
+    messages, which the chat template renders.
 
     >>> from tokdata import Collator
     >>> batch = Collator("wordlevel", text="q", task=Completion("a"))([{"q": "a", "a": "b"}])
@@ -34,39 +45,71 @@ class Completion(Task):
     separator: str = ""
 
     def spec(self, tools: Tools) -> TaskSpec:
-        # The end of a prompt is what leads into the answer, so a long one loses its start.
-        side: Rules = {} if tools.rules.get("return_overflowing_tokens") else {"truncation_side": "left"}
         return decoder_spec(
-            Output(labels="tokens", template="opening"), side, columns={"answer": self.column},
+            Output(labels="tokens", template="opening"), prompt_side(tools), columns={"answer": self.column},
             may_drop_rows=tools.settings.on_missing == "skip",
         )  # fmt: skip
 
-    def encode(self, rows: Rows, tools: Tools) -> Templated:
-        prompts = self._prompts(rows, tools)
-        answers = tools.join(without_end(tools.tokenize(rows, "answer"), tools.end_id), tools.end_id)
-        prompts, answers = _cut(rows, tools, prompts, answers)
-        # Copied first, since the prompts' array may be far larger than the part that is left of them.
-        tokens = tools.join(joined([FIRST], prompts), answers.scored())
+    def bind(self, tools: Tools, spec: TaskSpec) -> BoundTask:
+        return _BoundCompletion(self, tools, spec)
+
+
+class _BoundCompletion(BoundAnswering):
+    """Its data is None for texts, and `ChatColumns` for conversations."""
+
+    def __init__(self, task: Completion, tools: Tools, spec: TaskSpec) -> None:
+        super().__init__(task, tools, spec)
+        self._column, self._separator = task.column, task.separator.encode()
+        _ = tools.engine.for_continuations.path  # Built now, so that forked workers inherit it.
+
+    def read(self, reader: ColumnReader) -> None:
+        table, text = reader.table, reader.selection.text
+        usual = ("prompt", *USUAL_NAMES)
+        named = [name for wanted in (self._column, *([text] if text else usual[:1])) for name in table.matches(wanted)]
+        if table.unnamed or not any(holds_messages(table, name) for name in named):
+            super().read(reader)
+            return
+        if self._separator:
+            raise ValueError("The chat template sets the answer apart from the prompt, so leave out separator=.")
+        answer = table.find(self._column, f"{type(self.task).__name__}'s column")
+        prompt = list_name(table, text, usual, taken=answer)
+        reader.selection = replace(reader.selection, text=prompt)
+        reader.task_data = ChatColumns(reader, [prompt, answer])
+        reader.also_reads(BESIDE_MESSAGES)
+
+    def encode(self, rows: Rows) -> Templated:
+        if rows.task_data is not None:
+            return self._encode_conversations(rows)
+        tools = self.tools
+        answers = without_end(tools.for_continuations().tokenize(rows, "answer"), tools.end_id)
+        (tokens,) = cut_and_joined(rows, tools, self._prompts(rows), [tools.join(answers, tools.end_id).scored()])
         return scored_items(rows, tokens, tools)
 
-    def _prompts(self, rows: Rows, tools: Tools) -> Tokens:
-        if not self.separator:
+    def _prompts(self, rows: Rows) -> Tokens:
+        tools = self.tools
+        if not self._separator:
             return tools.tokenize(rows, limit=tools.token_limit())
-        separated = FormattedTexts("", [rows.texts(), self.separator.encode()]).take(np.arange(len(rows)))
         with numbered_by(rows.numbers):
-            return tools.tokenize(tools.rows_of(separated), limit=tools.token_limit())
+            separated = tools.rows_of(end_to_end(rows.texts(), self._separator, count=len(rows)))
+            return tools.tokenize(separated, limit=tools.token_limit())
 
+    def _render(self, row: ChatRow, form: ChatFormat, functions: Any) -> Rendered:
+        prompt = with_system(as_messages(row.parts[0], USER), row.system)
+        return self.chats.scored(form, prompt + as_messages(row.parts[1], ASSISTANT), functions, len(prompt))
 
-def _cut(rows: Rows, tools: Tools, prompts: Tokens, answers: Tokens) -> tuple[Tokens, Tokens]:
-    """A row that is too long gives up its prompt first, and then the end of its answer."""
-    truncator = tools.first_layout.steps(pair=False).truncator
-    if truncator is None or truncator.rule.windows:
-        return prompts, answers
-    prompt_lengths, answer_lengths = lengths_of(prompts.bounds), lengths_of(answers.bounds)
-    is_cut = prompt_lengths + answer_lengths > truncator.budget
-    if not is_cut.any():
-        return prompts, answers
-    tools.loss.report_cut(truncator.rule, rows, rows.numbers[is_cut.argmax()])
-    answer_lengths = np.minimum(answer_lengths, truncator.budget)
-    prompt_lengths = np.minimum(prompt_lengths, truncator.budget - answer_lengths)
-    return prompts.cut_to(prompt_lengths, truncator.rule.from_left), answers.cut_to(answer_lengths, from_left=False)
+    def _encode_conversations(self, rows: Rows) -> Templated:
+        chats = self.chats
+        made, whole = chats.tokenize(rows, chats.each(rows, self._render, NOTHING), with_labels=True)
+        with numbered_by(rows.numbers):
+            prompts, answers = split_at(whole, unscored_starts(whole))
+            (tokens,) = cut_and_joined(made, chats.tools, prompts, [answers])
+            items = scored_items(made, tokens, chats.tools)
+        return items._replace(rows=rows.numbers[items.rows])
+
+    def texts(self, rows: Rows) -> list[Texts]:
+        if rows.task_data is None:
+            return super().texts(rows)
+        return [self.chats.texts(rows, self.chats.each(rows, self._render, NOTHING))]
+
+    def typed_texts(self, rows: Rows) -> Texts | None:
+        return None if rows.task_data is None else self.chats.typed_texts(rows)

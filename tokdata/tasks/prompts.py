@@ -3,16 +3,18 @@
 from dataclasses import dataclass
 from typing import Any
 
+from tokdata.chat.columns import ChatColumns, ChatRow
+from tokdata.chat.messages import ChatError
+from tokdata.chat.renderer import ChatFormat, Rendered
 from tokdata.config.rules import Rules
 from tokdata.core.messages import numbered_by
 from tokdata.core.ragged import Segments, Tokens
+from tokdata.pipeline.conversations import NOTHING, Conversations, conversation_of
 from tokdata.pipeline.rows import Rows
 from tokdata.pipeline.spec import Output, TaskSpec
 from tokdata.pipeline.task import BoundTask, Task
 from tokdata.pipeline.tools import Tools
-from tokdata.tasks.chat.messages import ChatError, Message
-from tokdata.tasks.chat.task import BoundChat
-from tokdata.tasks.chat.turns import Span
+from tokdata.source.column_reader import ColumnReader
 
 # `generate()` writes after the last position, so pads go on the left. It makes its own positions from the mask.
 _FIXED: Rules = {
@@ -25,6 +27,7 @@ _DEFAULTS: Rules = {"padding": "longest", "truncation_side": "left"}
 @dataclass(frozen=True)
 class Prompts(Task):
     are_chats: bool
+    continues_last_message: bool = False
 
     def spec(self, tools: Tools) -> TaskSpec:
         if not self.are_chats:
@@ -36,19 +39,27 @@ class Prompts(Task):
         return tools.tokenize(rows, limit=tools.token_limit())
 
     def bind(self, tools: Tools, spec: TaskSpec) -> BoundTask:
-        return (_BoundChatPrompts if self.are_chats else BoundTask)(self, tools, spec)
+        return _BoundChatPrompts(self, tools, spec) if self.are_chats else BoundTask(self, tools, spec)
 
 
-class _BoundChatPrompts(BoundChat):
-    def render(self, messages: list[Message], functions: Any) -> tuple[str, list[Span]]:
+class _BoundChatPrompts(BoundTask):
+    def __init__(self, task: Prompts, tools: Tools, spec: TaskSpec) -> None:
+        super().__init__(task, tools, spec)
+        self._chats = Conversations(tools)
+        self._continues = task.continues_last_message
+
+    def read(self, reader: ColumnReader) -> None:
+        reader.task_data = ChatColumns.of_text(reader)
+
+    def _render(self, row: ChatRow, form: ChatFormat, functions: Any) -> Rendered:
+        messages = conversation_of(row)
         if not messages:
             raise ChatError("has no messages.")
-        self.template.forget_dates()  # An encoder may serve prompts for days.
-        return self.template.render(messages, functions, prompt=True), []
+        return form.unfinished(messages, functions) if self._continues else form.whole(messages, functions, prompt=True)
 
     def encode(self, rows: Rows) -> Segments:
-        texts, _, _ = self.rendered(rows)
+        self._chats.renderer.clock.reset()  # An encoder may serve prompts for days.
+        made, tokens = self._chats.tokenize(rows, self._chats.each(rows, self._render, NOTHING), with_labels=False)
         with numbered_by(rows.numbers):
-            rendered = self.tools.rows_of(texts)
-            prompts = self.tools.fit(rendered, self.tools.tokenize(rendered))
-        return prompts._replace(rows=rows.numbers)
+            prompts = self.tools.fit(made, tokens)
+        return prompts._replace(rows=rows.numbers[prompts.rows])

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
+from tokdata.config.continuation import without_prefix
 from tokdata.config.library import Library, LibraryError
 from tokdata.config.template import Trim
 from tokdata.core.ragged import Texts, Tokens, lengths_of
@@ -55,6 +56,12 @@ class Engine:
             tokens = self._run(fast, Texts.of([text]))
             if tokens.ids[: tokens.bounds[0, 1]].tolist() != expected:
                 raise NoFastPath(f"the fast path differs from it on {text!a}")
+
+    @cached_property
+    def for_continuations(self) -> "Engine":
+        """The engine for text that goes on from other text. It is this one, unless that puts a space before a text."""
+        library = without_prefix(self.library)
+        return self if library is self.library else Engine(library)
 
     @cached_property
     def _clipper(self) -> Clipper:

@@ -1,1 +1,0 @@
-"""Conversations: their messages, the template that renders them, and the turns that are scored."""
