@@ -29,9 +29,12 @@ def in_parts(messages):
 
 
 def tidy_forms(messages):
-    """A few templates take only parts, or only arguments as text."""
+    """A few templates take only parts, only arguments as text, or calls only where there is no content."""
     as_text = {"tool_calls": [call("tide", '{"port": "Oban"}', id="abcdefghi")]}
-    return messages, in_parts(messages), [own | as_text if "tool_calls" in own else own for own in messages]
+    without_content = {"role": "assistant", "tool_calls": CALL["tool_calls"]}
+    yield from (messages, in_parts(messages))
+    for calling in (without_content, CALL | as_text):
+        yield [calling if message is CALL else message for message in messages]
 
 
 def theirs(tokenizer, messages, **options):

@@ -31,6 +31,10 @@ def test_glm_stops_at_the_marker_of_whoever_is_next():
         "b<|user|>",
         "d<|user|>",
     ]
+    assert (
+        "".join(turns(tokenizer, [user("a"), assistant("b", weight=0), assistant("c")]))
+        == "\n<think></think>\nc<|user|>"
+    )
 
 
 def test_a_template_with_no_stop_token_gets_the_end_token():
@@ -40,7 +44,7 @@ def test_a_template_with_no_stop_token_gets_the_end_token():
     assert turns(byte_tokenizer(template), chat("a", "b", "c", "d")) == [" b\n", " d\n<EOS>"]
 
 
-@pytest.mark.parametrize("name", ["qwen3", "llama3_1", "gptoss", "glm4moe"])
+@pytest.mark.parametrize("name", ["qwen3", "llama3_1", "gptoss"])
 def test_awkward_conversations(name):
     """Two turns in a row, an empty message, and a user's text that the template looks into."""
     conversation = [

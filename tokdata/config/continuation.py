@@ -13,8 +13,8 @@ def without_prefix(library: Library) -> Library:
     continuing = edited(library, changes)
     # T5 drops all spaces, and marks every word in the same step. Without that step its words would run together.
     try:
-        start, whole = library.encode(["a", "a b c"], offsets=False)
-        (rest,) = continuing.encode([" b c"], offsets=False)
+        start, whole = library.encode(["a", "a b c"], offsets=True)
+        (rest,) = continuing.encode([" b c"], offsets=True)
     except LibraryError:
         return library
     return continuing if "".join(start.tokens + rest.tokens) == "".join(whole.tokens) else library
