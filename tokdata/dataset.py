@@ -247,7 +247,9 @@ class TokenizingDataset(Indexed):
         task = self._pipeline.task
         if not isinstance(task, MaskedLM):
             raise ValueError("Only a dataset with task=MaskedLM() has masks to fix.")
-        return self._copy_with(self._pipeline.with_task(replace(task, fixed=True)))
+        own = self._copy_with(self._pipeline.with_task(replace(task, fixed=True)))
+        own._reader = self._reader.under(own._pipeline)
+        return own
 
     def _copy_with(self, pipeline: Pipeline) -> "TokenizingDataset":
         own = copy.copy(self)

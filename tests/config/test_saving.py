@@ -24,6 +24,7 @@ RULES = [
     {"max_length": 8, "stride": 2, "return_overflowing_tokens": True, "pad_to_multiple_of": 16},
     {"add_special_tokens": False, "return_offsets_mapping": True},
     {"split_special_tokens": True, "truncation": False, "return_token_type_ids": False},
+    {"strip_whitespace": True, "add_tokens": ["  "]},
     {"add_tokens": ["[MASK]", "cost", "1234", "."], "pad_token": "!"},
 ]
 

@@ -36,6 +36,12 @@ def test_add_tokens_takes_a_list_of_strings(tokens):
         Encoder("smiles", add_tokens=tokens)
 
 
+def test_outer_whitespace_can_be_left_out():
+    encoder = Encoder("smiles", strip_whitespace=True, add_tokens=["."], on_unknown="error")
+    assert real(encoder([" C.O\t\n", "C.O"])) == [[2, 22, 42, 27, 3]] * 2
+    assert "library" not in repr(encoder)
+
+
 def test_a_new_token_never_takes_an_old_ones_id():
     with pytest.raises(ValueError, match="gaps in its ids"):
         Encoder(Tokenizer(models.WordLevel({"<pad>": 0, "a": 1, "b": 3}, "a")), add_tokens=["new"])

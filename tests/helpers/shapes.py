@@ -199,6 +199,13 @@ def large_ids():
     return tokenizer
 
 
+def stripped():
+    tokenizer = library_tokenizer("smiles")
+    tokenizer.normalizer = norm.Strip()
+    tokenizer.add_tokens(["."])
+    return tokenizer
+
+
 def unlisted():
     model = models.BPE(unk_token="<unk>")
     return train(model, trainers.BpeTrainer, norm.NFD(), pre.UnicodeScripts(), 800, limit_alphabet=100)
@@ -220,6 +227,7 @@ BUILT = {
     "wordpiece-added": wordpiece_added,
     "vanishing": vanishing,
     "large-ids": large_ids,
+    "stripped": stripped,
     "unlisted": unlisted,
 }
 SHAPES = [*BUNDLED, *HUB, *BUILT]

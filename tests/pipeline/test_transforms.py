@@ -5,10 +5,21 @@ import random
 
 import datasets
 import pytest
+import torch
+from rdkit import Chem
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from tests.helpers.checks import batches, lists
-from tokdata import CausalLM, Collator, Encoder, TokenBatchSampler, TokenizingDataset, TokenizingStream, WordLabels
+from tokdata import (
+    CausalLM,
+    Collator,
+    Encoder,
+    MaskedLM,
+    TokenBatchSampler,
+    TokenizingDataset,
+    TokenizingStream,
+    WordLabels,
+)
 
 ROWS = [{"text": "a " * (1 + row % 5), "y": row % 2} for row in range(300)]
 ENCODER = Encoder("wordlevel")
@@ -170,3 +181,28 @@ def test_a_label_of_another_type_names_its_row():
     dataset = TokenizingDataset(rows, ENCODER, labels="y", transform=lambda row: {"y": 0.5 if row["n"] == 177 else 1})
     with pytest.raises(ValueError, match="row 177 are floats"):
         dataset[177]
+
+
+def random_smiles(row):
+    return {"text": Chem.MolToSmiles(Chem.MolFromSmiles(row["text"]), doRandom=True)}
+
+
+MOLECULES = ["CC(=O)Oc1ccccc1C(=O)NCCc1ccc(O)cc1"] * 4
+
+
+def test_rdkit_draws_anew_in_each_worker_and_epoch_and_alike_in_a_seeded_stream():
+    def texts(data, **options):
+        return [text for batch in batches(data, 1, **options) for text in data.encoder.decode(batch["input_ids"])]
+
+    torch.manual_seed(0)
+    dataset = TokenizingDataset(MOLECULES, "smiles", transform=random_smiles)
+    assert len({*texts(dataset, num_workers=2), *texts(dataset, num_workers=2)}) > 6
+    first, second = (texts(TokenizingStream(MOLECULES, "smiles", transform=random_smiles)) for _ in range(2))
+    assert first == second != first[:1] * 4
+
+
+def test_fixed_masks_fix_a_random_transform_too():
+    train = TokenizingDataset(MOLECULES, "smiles", transform=random_smiles, task=MaskedLM(), add_tokens=["[MASK]"])
+    valid = train.with_fixed_masks()
+    assert valid[0]["input_ids"].tolist() == valid[0]["input_ids"].tolist()
+    assert len({tuple(train[0]["input_ids"].tolist()) for _ in range(4) if valid[0]}) > 1

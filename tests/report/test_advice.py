@@ -87,10 +87,11 @@ def test_only_rows_that_the_model_cannot_take_are_cut():
 def test_outer_whitespace_is_stripped_and_no_molecule_that_fits_is_cut():
     source = {"smiles": SOLUBLE}
     found = report(source, "smiles")
-    strip = 'transform=lambda row: {"smiles": row["smiles"].strip()}'
+    strip = "strip_whitespace=True"
     assert [entry["argument"] for entry in found["advice"]][:2] == [strip, 'padding="longest"']
     assert found["outer_whitespace"]["rows"] == found["unknown"]["rows"] == 120
-    assert report(source, "smiles", **followed(strip))["unknown"]["rows"] == 0
+    after = report(source, "smiles", **followed(strip))
+    assert (after["unknown"]["rows"], after["outer_whitespace"]["rows"], strip in str(after["advice"])) == (0, 0, False)
 
 
 @expects_loss
@@ -101,8 +102,9 @@ def test_stripping_keeps_a_users_transform_meaningful_spaces_and_the_places_of_a
     assert followed(strip)["transform"]({"text": "\tC "}) == {"text": "C "}
     rows = [{"question": "C", "context": " NO ", "answers": {"text": ["O"], "answer_start": [2]}}]
     task = AnswerSpans("answers")
-    (strip,) = (argument for argument in advice(rows, "smiles", task=task) if "transform" in argument)
-    assert report(rows, "smiles", task=task, **followed(strip))["rows"] == 1
+    assert "strip_whitespace=True" in advice(rows, "smiles", task=task)
+    item = TokenizingDataset(rows, "smiles", task=task, strip_whitespace=True)[0]
+    assert item["input_ids"][item["start_positions"]] == 27
 
 
 def test_lost_characters_are_added_after_any_that_were_passed():
@@ -137,7 +139,7 @@ def test_the_first_unknown_text_draws_one_warning_with_a_remedy(options):
 @pytest.mark.parametrize(
     ("tokenizer", "rows", "remedy"),
     [
-        ("smiles", ["CC", "CCO "], "Strip the outer whitespace"),
+        ("smiles", ["CC", "CCO "], "strip_whitespace=True"),
         ("wordlevel", [("a", "b")] * 300 + [("a", "cat")], "Clean the text"),
         (HUB["bert"], ["a [UNK]"] * 300 + ["[UNK] b😀c"], "Clean the text"),
         ("bytelevel", ["a", "a b"], 'add_tokens=[" "]'),

@@ -23,7 +23,7 @@ from tokdata.tokenize.long_rows import TokenLimit
 from tokdata.tokenize.models import wordpiece
 
 PATHS = {
-    "character table": "smiles bytelevel",
+    "character table": "smiles bytelevel stripped",
     "piece table, WordLevel kernel": "wordlevel large-ids",
     "piece table, WordPiece kernel": "bert bert-cased mbert minilm mpnet wordpiece-added",
     "piece table, Unigram kernel": "t5 xlmr albert unigram-bytes",

@@ -1,7 +1,6 @@
 """The form in which one template wants its messages. It is found by giving the template each form in turn."""
 
 from collections.abc import Callable, Sequence
-from itertools import product
 from typing import Any, NamedTuple
 
 from tokdata.chat.messages import (
@@ -90,8 +89,7 @@ def find_dialect(render: Render) -> Dialect:
         wants_wrapped_tools=_NAME in with_tools and _NAME not in text(dialect, [question], [_TOOL])
     )
 
-    for as_text, no_empty_text in product([False, True], repeat=2):
-        form = dialect._replace(wants_arguments_as_text=as_text, wants_no_empty_text=no_empty_text)
+    for form in (dialect, dialect._replace(wants_no_empty_text=True), dialect._replace(wants_arguments_as_text=True)):
         shown = text(form, [question, CALL], TOOLS)
         # A template that expects text would write an object as Python does, with single quotes.
         if STAND_IN in shown and str(_FUNCTION["arguments"]) not in shown:

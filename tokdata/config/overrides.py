@@ -1,6 +1,6 @@
 """The rules that change the tokenizer itself, and not only how its rows are cut and padded."""
 
-from tokdata.config.editing import new_token, with_added_tokens
+from tokdata.config.editing import edited, in_sequence, new_token, with_added_tokens
 from tokdata.config.languages import code_id, with_source_language
 from tokdata.config.library import Library
 from tokdata.config.locate import Config
@@ -19,8 +19,19 @@ def overridden(config: Config, rules: Rules) -> Config:
     new = [token for token in rules.get("add_tokens") or () if library.id_of(token) is None]
     tokens = [new_token(token, special=token in named or is_conventional(token)) for token in new]
     library = with_added_tokens(library, tokens)
+    if rules.get("strip_whitespace"):
+        library = _stripping(library)
     config = config._replace(library=library)
     return _in_languages(config, rules.get("src_lang"), rules.get("tgt_lang"))
+
+
+def _stripping(library: Library) -> Library:
+    strip = {"type": "Strip", "strip_left": True, "strip_right": True}
+    if library.normalizers[:1] != [strip]:
+        library = edited(library, {"normalizer": in_sequence([strip, *library.normalizers], "normalizers")})
+    # An added token is itself normalized before it is looked for, which would strip it too.
+    spaced = [token for token in library.added_tokens if token.content != token.content.strip()]
+    return with_added_tokens(library, [token._replace(normalized=False)._asdict() for token in spaced])
 
 
 def _in_languages(config: Config, source: str | None, target: str | None) -> Config:

@@ -30,6 +30,8 @@ class Rules(TypedDict, total=False):
     mask_token: str | None
     add_tokens: Sequence[str] | None
     """Tokens to append to the vocabulary, in this order. Conventional names such as "[MASK]" become special."""
+    strip_whitespace: bool | None
+    """Leave out the whitespace at each end of a text. It becomes a step of the tokenizer, and so is saved with it."""
     revision: str | None
     """The commit, branch or tag of a Hub id."""
     src_lang: str | None

@@ -22,7 +22,7 @@ from tokdata.core.atomic_write import atomic_write
 
 _STRATEGIES = {"longest_first": "LongestFirst", "only_first": "OnlyFirst", "only_second": "OnlySecond"}
 # The saved files hold what these did, so they are not saved as rules.
-_APPLIED_RULES = ("add_tokens", "revision", "src_lang", "tgt_lang")
+_APPLIED_RULES = ("add_tokens", "strip_whitespace", "revision", "src_lang", "tgt_lang")
 
 
 class Reading(NamedTuple):

@@ -39,6 +39,12 @@ class Reader:
         own.rows = self.rows[items]
         return own
 
+    def under(self, pipeline: Pipeline) -> Self:
+        """The same items, for a pipeline that differs only in what it draws at random."""
+        own = copy.copy(self)
+        own._pipeline = pipeline
+        return own
+
     def read(self, items: Array) -> tuple[RowData, Sequences]:
         return self._columns.row_data, self._pipeline.encode(self._columns, self._checked_rows(items))
 

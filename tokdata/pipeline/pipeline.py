@@ -86,6 +86,8 @@ class Pipeline:
             return self
         if changes.get("revision") != self.rules.get("revision"):
             refuse_revision(changes.get("revision"))
+        if self.rules.get("strip_whitespace") and changes.get("strip_whitespace") is False:
+            raise ValueError("This encoder strips whitespace for good. Load its tokenizer again to keep whitespace.")
         new_rules = merged(self.rules, changes)
         config = overridden(self.config, new_rules)
         engine = self.engine if config.library is self.config.library else Engine(config.library)

@@ -33,7 +33,7 @@ def remedy_for(text: str, lost: str, engine: Engine, rules: Rules) -> str:
     """Sentences to end a warning about a row, of which `lost` is the first stretch to be lost."""
     inner = text.strip()
     if lost.isspace() and lost not in inner:
-        remedy = "Strip the outer whitespace, as with transform=."
+        remedy = "To leave out such outer whitespace, pass strip_whitespace=True."
     elif tokens_to_add(engine, lost_characters(engine, lost)):
         new_tokens = tokens_to_add(engine, lost_characters(engine, lost + inner))
         remedy = f"To spell it, pass add_tokens={literal(with_added_tokens(rules, new_tokens))}; {RESIZE}."

@@ -69,6 +69,8 @@ class BoundTask:
 
     adds_leading_space = False
     """Whether `encode` puts a space before each text, which a saved tokenizer must then do too."""
+    draws_alike_each_time = False
+    """Whether the items are for validation, so that a random transform too must give the same each time."""
 
     def __init__(self, task: Task, tools: Tools, spec: TaskSpec) -> None:
         self.task, self.tools, self.spec = task, tools, spec

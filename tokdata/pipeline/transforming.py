@@ -1,17 +1,15 @@
 """Selects from rows that a transform changes each time they are read."""
 
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
 from tokdata.compat.datasets import class_label
 from tokdata.core.messages import numbered_by
 from tokdata.core.ragged import Array
+from tokdata.pipeline.seeding import seed_worker, seeded_by_row
 from tokdata.pipeline.selecting import holds_ids, select_ids, select_text
 from tokdata.pipeline.task import BoundTask
 from tokdata.source.column_reader import common_size
@@ -60,7 +58,11 @@ def select_transformed(
     raw, selection = columns.raw, replace(columns.selection, transform=None)
     assert raw is not None
     columns.check_unchanged(rows)
-    dicts, changed = raw.transformed(rows, columns.selection.transform)
+    seed_worker()
+    transform = columns.selection.transform
+    if transform is not None and bound.draws_alike_each_time:
+        transform = partial(seeded_by_row, transform)
+    dicts, changed = raw.transformed(rows, transform)
     table = table_of_rows(dicts)
     if looks_for_classes:
         table.features = _declared_classes(raw, rows, table, selection)
@@ -117,18 +119,3 @@ def _are_values(selection: Selection) -> bool:
         return False
     are_names = isinstance(labels, list | tuple) and all(isinstance(name, str) for name in labels)
     return not are_names or selection.classes is not None
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Within this, the global generators of Python, NumPy and torch start from `seed`. They are put back afterwards."""
-    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    torch.default_generator.manual_seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        torch.set_rng_state(states[2])

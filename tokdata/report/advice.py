@@ -63,10 +63,15 @@ def _on_rows_past_the_model(limit: int, pipeline: Pipeline, columns: Columns) ->
 
 
 def _on_outer_whitespace(pipeline: Pipeline, columns: Columns, survey: Survey) -> Advice:
+    chars = survey.whitespace.to_strip()
+    if chars is None:
+        if survey.roles_with_outer_space:
+            yield "strip_whitespace=True", "leaves out outer whitespace, which this tokenizer has no token for"
+        return
+    # Some of the outer whitespace has tokens, and must stay.
     if columns.row_data.numbers is not None:  # These rows came from a transform, which a new one would replace.
         return
     chosen = {"text": columns.selection.text, "pair": columns.selection.pair}
-    chars = survey.whitespace.to_strip()
     # An answer is found by its distance from the start of its context.
     method = "rstrip" if pipeline.spec.outputs[0].labels == "span" else "strip"
     stripped = {}
@@ -74,13 +79,13 @@ def _on_outer_whitespace(pipeline: Pipeline, columns: Columns, survey: Survey) -
         name = chosen.get(role) or pipeline.spec.columns.get(role, role)
         if isinstance(name, str) and name in columns.names:  # Otherwise it is a template, whose spaces are meant.
             value = f"row[{literal(name)}]"
-            code = f"{value}.{method}({'' if chars is None else literal(chars)})"
+            code = f"{value}.{method}({literal(chars)})"
             if pipeline.settings.on_missing != "error":
                 code += f" if isinstance({value}, str) else None"
             stripped[name] = f"{literal(name)}: {code}"
     if stripped:
         transform = f"transform=lambda row: {{{', '.join(stripped.values())}}}"
-        yield transform, "strips outer whitespace, which this tokenizer has no token for"
+        yield transform, "strips outer whitespace that has no token; do the same to the text when you serve the model"
 
 
 def _on_lost_characters(figures: dict[str, Any], pipeline: Pipeline, survey: Survey) -> Advice:

@@ -112,7 +112,7 @@ _word_kinds, _token_kinds = (once_for_each(partial(_kinds, whole_word=whole)) fo
 class _BoundMaskedLM(BoundTask):
     def __init__(self, task: MaskedLM, tools: Tools, spec: TaskSpec) -> None:
         super().__init__(task, tools, spec)
-        self._is_fixed = task.fixed
+        self.draws_alike_each_time = task.fixed
         # The seed, and each worker's count of batches. Shared, since a loader's workers are new in each epoch.
         self._random = SharedNumbers(MOST_WORKERS + 2)
         if task.seed is not None:
@@ -143,7 +143,7 @@ class _BoundMaskedLM(BoundTask):
 
     def after_padding(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """Fixed masks are drawn here, so that items have them too, whichever collator pads those."""
-        if not self._is_fixed:
+        if not self.draws_alike_each_time:
             return tensors
         ids, attention = tensors["input_ids"].numpy(), tensors["attention_mask"].numpy()
         labels = np.empty_like(ids)
@@ -153,7 +153,7 @@ class _BoundMaskedLM(BoundTask):
         return tensors | {"labels": torch.from_numpy(labels)}
 
     def finish(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        if self._is_fixed:
+        if self.draws_alike_each_time:
             return tensors
         ids = tensors["input_ids"].numpy()
         labels = np.empty_like(ids)

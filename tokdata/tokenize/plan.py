@@ -156,7 +156,7 @@ def _is_alphabet(library: Library) -> bool:
     options = ("continuing_subword_prefix", "end_of_word_suffix", "byte_fallback", "ignore_merges", "fuse_unk")
     if library.model_type != "BPE" or any(library.option(name) for name in options):
         return False
-    if library.normalizers or _lacks_unknown(library):
+    if any(spec["type"] != "Strip" for spec in library.normalizers) or _lacks_unknown(library):
         return False
     splitters = library.pre_tokenizers
     if splitters and splitters[-1]["type"] == "ByteLevel" and not splitters[-1]["add_prefix_space"]:

@@ -8,7 +8,8 @@ from tokdata.core.planes import SOURCE_FILE
 from tokdata.loading.streaming.parts import Portion
 from tokdata.loading.streaming.recipe import Place, Recipe
 from tokdata.pipeline.encoded import Encoded
-from tokdata.pipeline.transforming import seeded, select_transformed
+from tokdata.pipeline.seeding import seeded
+from tokdata.pipeline.transforming import select_transformed
 from tokdata.planning.order import seed_of
 from tokdata.planning.ranks import tokens_decide_the_items
 from tokdata.source.fingerprint import data_fingerprint
