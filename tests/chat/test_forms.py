@@ -3,13 +3,14 @@
 import json
 
 import datasets
+import pandas as pd
 import pytest
 from torch.utils.data import DataLoader
 
 from tests.helpers.chats import scored_runs
 from tests.helpers.checks import batches, real
 from tests.helpers.published import TEMPLATES, assistant, byte_tokenizer, call, published, tool, user
-from tokdata import CausalLM, Chat, Collator, Completion, Encoder, TokenizingDataset, TokenizingStream
+from tokdata import CausalLM, Chat, Collator, Completion, Encoder, Preference, TokenizingDataset, TokenizingStream
 
 QWEN = published("qwen3")
 SYSTEM = {"role": "system", "content": "Be brief."}
@@ -172,3 +173,30 @@ def test_rows_that_hold_ids_are_scored_by_trls_masks(task, tmp_path):
 def test_masked_rows_can_be_packed():
     packs = TokenizingDataset(MASKED, "wordlevel", task=CausalLM()).pack(6)
     assert packs[0]["labels"].tolist() == [-100, 6, 7, 1, -100, 1]
+
+
+@pytest.mark.parametrize("ending", ["parquet", "csv"])
+@pytest.mark.parametrize(
+    "options",
+    [{"task": Chat()}, {"labels": "y"}, {"task": Completion("chosen")}, {"task": Preference()}],
+    ids=["Chat", "no task", "Completion", "Preference"],
+)
+def test_every_task_reads_the_system_column_of_a_file(options, ending, tmp_path):
+    has_answers = isinstance(options.get("task"), Completion | Preference)
+    lists = {"messages": PLAIN[:1] if has_answers else PLAIN, "chosen": PLAIN[1:], "rejected": [assistant("No")]}
+    row = {name: json.dumps(value) for name, value in lists.items()} if ending == "csv" else lists
+    frame = pd.DataFrame([row | {"y": 1, "system": "Be brief."}] * 3)
+    path = tmp_path / f"rows.{ending}"
+    if ending == "csv":
+        frame.to_csv(path, index=False)
+    else:
+        frame.to_parquet(path, row_group_size=1)
+    for kind in (TokenizingDataset, TokenizingStream):
+        (batch,) = batches(kind(path, QWEN, text="messages", **options))
+        assert shown(batch)[:3] == [QWEN.apply_chat_template([SYSTEM, *PLAIN], tokenize=False)] * 3
+
+
+def test_messages_that_pandas_wrote_to_a_csv_file_are_not_taken_for_text(tmp_path):
+    pd.DataFrame([{"chosen": PLAIN, "rejected": PLAIN}]).to_csv(tmp_path / "rows.csv", index=False)
+    with pytest.raises(ValueError, match=r"Row 0 .* as the messages, which is not JSON"):
+        TokenizingDataset(tmp_path / "rows.csv", QWEN, task=Preference())

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from tokdata.chat.messages import is_json_of_messages
 from tokdata.core.ragged import Array
 from tokdata.source.column_reader import ColumnReader
-from tokdata.source.lists import in_place, list_name
+from tokdata.source.lists import list_name
 from tokdata.source.nested import NestedColumn
 from tokdata.source.row_data import ColumnPicker
-from tokdata.source.table import Table, is_list_type, is_missing
+from tokdata.source.table import Table, is_list_type, is_missing, is_string_type
 
 USUAL_NAMES = ("messages", "conversations", "conversation")
 BESIDE_MESSAGES = ("tools", "system", "chat_template_kwargs")
@@ -65,14 +66,18 @@ def _if_present(table: Table, wanted: str, taken: list[Any]) -> NestedColumn | N
     return NestedColumn(table, names[0]) if names else None
 
 
-def holds_messages(table: Table, name: Any) -> bool:
-    """Whether a column holds messages, one or a list of them in each row, and not text."""
-    column = in_place(table, name)
-    if isinstance(column, list):
-        for value in column:
-            is_list = hasattr(value, "__len__") and not isinstance(value, str | bytes | Mapping)
-            if not is_missing(value) and not (is_list and len(value) == 0):
-                return isinstance(next(iter(value)) if is_list else value, Mapping)
-        return False
-    kind = column.type.value_type if is_list_type(column.type) else column.type
-    return pa.types.is_struct(kind) or isinstance(kind, pa.BaseExtensionType)
+def holds_messages(table: Table, name: Any, *, also_as_json: bool = True) -> bool:
+    """Whether a column holds messages, one or a list of them in each row, and not text. Its first value decides."""
+    column = table.sample(name) if table.bare_rows is None else table.bare_rows
+    if not isinstance(column, list):
+        kind = column.type.value_type if is_list_type(column.type) else column.type
+        if not (also_as_json and is_string_type(column.type)):
+            return pa.types.is_struct(kind) or isinstance(kind, pa.BaseExtensionType)
+        column = (value.as_py() for value in column)
+    for value in column:
+        if isinstance(value, str):
+            return also_as_json and is_json_of_messages(value)
+        is_list = hasattr(value, "__len__") and not isinstance(value, bytes | Mapping)
+        if not is_missing(value) and not (is_list and len(value) == 0):
+            return isinstance(next(iter(value)) if is_list else value, Mapping)
+    return False

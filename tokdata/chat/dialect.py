@@ -46,9 +46,8 @@ class Dialect(NamedTuple):
     shows_calls: bool = True
 
     def messages(self, messages: Sequence[Message]) -> Sequence[Message]:
-        if not self.wants_parts and not any("tool_calls" in message for message in messages):
-            return messages
-        return list(map(self._message, messages))
+        changes_calls = self.wants_wrapped_calls or self.wants_arguments_as_text or self.wants_no_empty_text
+        return list(map(self._message, messages)) if self.wants_parts or changes_calls else messages
 
     def _message(self, message: Message) -> Message:
         content = message["content"]

@@ -35,6 +35,7 @@ _GROWING_FILTERS = {"center", "format", "indent", "join", "pprint", "replace", "
 _PADDING_FILTERS = ("center", "indent")
 _PADDING_METHODS = {"center", "expandtabs", "ljust", "rjust", "zfill"}
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+_LOOP_ATTRIBUTES = frozenset({"first", "last", "index", "index0"})
 
 
 class TemplateLimitError(Exception):
@@ -227,9 +228,11 @@ class LimitedSandbox(ImmutableSandboxedEnvironment):
     # The two shortcuts below change no result. They win back the time that counting takes.
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """For `message.role`, Jinja would first try the attribute, and catch the error."""
+        """For `message.role`, Jinja would first try the attribute, and catch the error. `loop.first` is always safe."""
         if type(obj) is dict and attribute in obj and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute]
+        if type(obj) is LoopContext and attribute in _LOOP_ATTRIBUTES:
+            return getattr(obj, attribute)
         return super().getattr(obj, attribute)
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:

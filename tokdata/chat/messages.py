@@ -5,6 +5,7 @@ In that form a message is a dict with a "role" and a string as its "content". Th
 """
 
 import json
+import re
 from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
@@ -26,6 +27,8 @@ _SHAREGPT_KEYS = {"from": "role", "value": "content"}
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _WEIGHT_KEYS = ("weight", "loss_weight", "train", "training")
+_STARTS_A_LIST_OF_OBJECTS = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content|from|value)["']""")
+_HAS_A_ROLE = re.compile(r"""["'](?:role|from)["']\s*:\s*["'](?:user|assistant|human|gpt)["']""")
 END_OF_REASONING = "</think>"
 
 
@@ -72,6 +75,11 @@ def objects_of(value: Any, what: str) -> Any:
     return [_from_json(entry, what) if isinstance(entry, str) and entry.startswith("{") else entry for entry in value]
 
 
+def is_json_of_messages(text: str) -> bool:
+    """Whether a text is a list of messages written out, as in a CSV file. It may be so in Python's way, not JSON's."""
+    return _STARTS_A_LIST_OF_OBJECTS.match(text) is not None and _HAS_A_ROLE.search(text) is not None
+
+
 def tools_of(value: Any) -> Any:
     """A row's tools, or None if it has none."""
     return None if is_missing(value) else _without_arrays(objects_of(value, "tools")) or None
@@ -88,29 +96,34 @@ def _without_arrays(value: Any) -> Any:
 
 def messages_of(value: Any) -> list[Message]:
     """A row's conversation, which is empty if the value is missing. Raises ChatError."""
+    if type(value) is list and _are_tidy(value):
+        return value
     conversation = [] if is_missing(value) else objects_of(value, "messages")
     if isinstance(conversation, Mapping):  # An answer is often stored as one message.
         conversation = [conversation]
     if not isinstance(conversation, list):
         raise ChatError(f"is {excerpt(conversation)}, not a list of messages.")
-    if all(map(_is_tidy, conversation)):
-        return conversation
     messages = [message for message in map(_message, conversation) if message is not None]
     _name_results(messages)
     return messages
 
 
-def _is_tidy(turn: Any) -> bool:
-    """Whether there is nothing to read, as with most messages."""
-    if type(turn) is not dict or len(turn) != 2:
-        return False
-    return type(turn.get("content")) is str and turn.get("role") in (USER, ASSISTANT, SYSTEM)
+def _are_tidy(turns: list[Any]) -> bool:
+    """Whether there is nothing to read, as with most conversations."""
+    for turn in turns:
+        if type(turn) is not dict or len(turn) != 2:
+            return False
+        if type(turn.get("content")) is not str or turn.get("role") not in (USER, ASSISTANT, SYSTEM):
+            return False
+    return True
 
 
 def with_system(messages: list[Message], system: Any) -> list[Message]:
     """The conversation behind the text of the row's `system` column."""
-    text = "" if is_missing(system) else _text_of(system)
-    if not messages or not text.strip():
+    if system is None or is_missing(system) or not messages:
+        return messages
+    text = _text_of(system)
+    if not text.strip():
         return messages
     if messages[0]["role"] != SYSTEM:
         return [{"role": SYSTEM, "content": text}, *messages]

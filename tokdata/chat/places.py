@@ -64,10 +64,10 @@ class PlaceFinder:
             content = message["content"]
             if not isinstance(content, str):
                 return None
-            core = content.strip()
-            if text.startswith(content + after, at):
+            core = content.strip()  # Most texts have no outer spaces, and this is then the same object.
+            if core is not content and text.startswith(content + after, at):
                 start, at = at + len(content) - len(content.lstrip()), at + len(content)
-            elif text.startswith(core + after, at):
+            elif text.startswith(core, at) and text.startswith(after, at + len(core)):
                 start, at = at, at + len(core)
             else:
                 return None

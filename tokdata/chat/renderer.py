@@ -43,9 +43,11 @@ class ChatFormat:
     def _hidden(self, messages: Sequence[Message], tools: Any) -> tuple[Sequence[Message], Any, TypedMarkers | None]:
         typed = self._typed
         if typed is not None:
-            plain = tools is None and all(len(message) == 2 for message in messages)
-            if typed.are_in([message["content"] for message in messages] if plain else [messages, tools]):
-                return typed.hidden(messages), typed.hidden(tools), typed
+            for message in messages:
+                if typed.are_in(message["content"] if len(message) == 2 else message):
+                    return typed.hidden(messages), typed.hidden(tools), typed
+            if tools is not None and typed.are_in(tools):
+                return messages, typed.hidden(tools), typed
         return messages, tools, None
 
     def _checked(self, messages: Sequence[Message], tools: Any, *, prompt: bool) -> tuple[str, Places]:

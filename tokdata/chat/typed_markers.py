@@ -28,14 +28,13 @@ class TypedMarkers:
     def __init__(self, library: Library, markers: frozenset[str]) -> None:
         self._library, self._markers = library, sorted(markers)
         self._marker = any_of(markers)
+        self._marker_in_repr = any_of(repr(marker)[1:-1] for marker in markers)
 
     def are_in(self, value: Any) -> bool:
         """Whether some messages or tools have a marker typed in them, at any depth."""
         if isinstance(value, str):
             return self._marker.search(value) is not None
-        if isinstance(value, Mapping):
-            return any(self.are_in(key) or self.are_in(inner) for key, inner in value.items())
-        return isinstance(value, list | tuple) and any(map(self.are_in, value))
+        return self._marker_in_repr.search(repr(value)) is not None  # Far quicker than a walk through the value.
 
     def hidden(self, value: Any) -> Any:
         """The same value, with a stand-in for each marker that is typed in it."""
@@ -45,7 +44,7 @@ class TypedMarkers:
             return self._marker.sub(lambda match: self._stand_in("t", match[0]), value)
         if isinstance(value, Mapping):
             return {self.hidden(key): self.hidden(inner) for key, inner in value.items()}
-        return list(map(self.hidden, value))
+        return list(map(self.hidden, value)) if isinstance(value, list | tuple) else value
 
     def _stand_in(self, kind: str, marker: str) -> str:
         return f"{STAND_IN}{kind}{self._markers.index(marker)}x"

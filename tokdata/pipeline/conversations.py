@@ -105,8 +105,7 @@ class Conversations:
 
 def conversation_of(row: ChatRow) -> list[Message]:
     """The messages of a row that has one column of them."""
-    messages = messages_of(row.parts[0])
-    return messages if row.system is None else with_system(messages, row.system)
+    return with_system(messages_of(row.parts[0]), row.system)
 
 
 def _in_bytes(text: str, spans: Sequence[Span]) -> Sequence[Span]:

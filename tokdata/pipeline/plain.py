@@ -84,8 +84,9 @@ class _BoundPlainTask(BoundTask):
 def _are_conversations(reader: ColumnReader) -> bool:
     table, wanted = reader.table, reader.selection.text
     if table.unnamed:
-        return table.bare_rows is not None and holds_messages(table, TEXT)
+        return table.bare_rows is not None and holds_messages(table, TEXT, also_as_json=False)
     for name in [wanted] if wanted is not None else [table.default_text, *USUAL_NAMES]:
         if matches := table.matches(name):
-            return holds_messages(table, matches[0])
+            # Text that looks like messages may be what is to be classified, unless its column's name says otherwise.
+            return holds_messages(table, matches[0], also_as_json=name in USUAL_NAMES)
     return False

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tokdata.chat.messages import Message, messages_of
+from tokdata.chat.messages import Message, is_json_of_messages, messages_of
 from tokdata.config.rules import Rules
 from tokdata.config.template import FIRST
 from tokdata.core.planes import IGNORED
@@ -38,7 +38,8 @@ def prompt_side(tools: Tools) -> Rules:
 
 def as_messages(value: Any, role: str) -> list[Message]:
     """One side of a row may be plain text where the other is messages. It is then one message with this role."""
-    return [{"role": role, "content": value}] if isinstance(value, str) else messages_of(value)
+    is_text = isinstance(value, str) and not is_json_of_messages(value)
+    return [{"role": role, "content": value}] if is_text else messages_of(value)
 
 
 def end_to_end(*parts: Texts | bytes, count: int) -> Texts:
