@@ -26,7 +26,7 @@ class DatasetTable(Table):
 
         if len(dataset) < len(dataset.data) // _SPARSE_RATIO:
             # Copying the few selected rows is quicker than preparing whole columns that are mostly unused.
-            super().__init__(dataset.column_names, self.text)
+            super().__init__(dataset.column_names, self._selected_rows)
         else:
             self.order = order
             super().__init__(dataset.column_names, dataset.data.column)
@@ -44,6 +44,9 @@ class DatasetTable(Table):
     def text(self, name: Any) -> Column:
         if self.order is not None:
             return with_wide_offsets(self.stored(name)).take(self.order)
+        return self.stored(name)
+
+    def _selected_rows(self, name: Any) -> Column:
         return self._dataset.with_format("arrow").select_columns(name)[:].column(name)
 
 
