@@ -4,6 +4,8 @@ import json
 import statistics
 import sys
 import warnings
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import datasets
@@ -12,7 +14,42 @@ from transformers import AutoTokenizer
 from benchmarks import usual_tasks as usual
 from benchmarks.cells import HUB, corpus
 from benchmarks.entry_points import one_pass, report, timed
-from tokdata import AnswerSpans, CausalLM, Chat, Completion, Encoder, MaskedLM, Seq2Seq, TokenizingDataset, WordLabels
+from tokdata import (
+    AnswerSpans,
+    CausalLM,
+    Chat,
+    Completion,
+    Contrastive,
+    Encoder,
+    MaskedLM,
+    MultipleChoice,
+    Seq2Seq,
+    SpanLabels,
+    TokenizingDataset,
+    WordLabels,
+)
+
+
+def with_names_as_spans(row):
+    """A sentence of a treebank as text, with a span for each run of proper nouns or of numbers."""
+    spans, start = [], 0
+    for tag, run in groupby(zip(row["words"], row["upos"], strict=True), key=lambda pair: pair[1]):
+        end = start + len(" ".join(word for word, _ in run))
+        if tag in ("PROPN", "NUM"):
+            spans.append({"start": start, "end": end, "label": tag})
+        start = end + 1
+    return {"text": " ".join(row["words"]), "spans": spans}
+
+
+def with_four_choices(questions):
+    """Each question with its own answer among those of its neighbours."""
+    answers = [row["answers"]["text"][0] for row in questions]
+    rows = []
+    for at, row in enumerate(questions):
+        options = [answers[at - step] for step in (1, 2, 3)]
+        options.insert(at % 4, answers[at])
+        rows.append({"question": row["question"], "options": options, "label": at % 4})
+    return rows
 
 
 def cells(folder):
@@ -27,6 +64,11 @@ def cells(folder):
     roles = {"user": "question", "assistant": "answer"}
     chats = [{"messages": [{"role": role, "content": row[key]} for role, key in roles.items()]} for row in maths]
     windows = {"task": AnswerSpans("answers"), "max_length": 384, "stride": 128}
+    entities = [with_names_as_spans(row) for row in lines("ewt_dev")]
+    bio = ["O", "B-PROPN", "I-PROPN", "B-NUM", "I-NUM"]
+    tagging = {"task": SpanLabels("spans"), "classes": bio}
+    picking = {"task": MultipleChoice("options"), "labels": "label"}
+    embedding = {"task": Contrastive("question", "answer"), "max_length": 256}
     return [
         ("CausalLM", "gpt2", english, usual.causal, {"task": CausalLM(), "max_length": 512}),
         ("MaskedLM", "bert", english, usual.masked, {"task": MaskedLM(), "max_length": 512}),
@@ -36,6 +78,9 @@ def cells(folder):
         ("WordLabels", "bert", tagged, usual.words, {"task": WordLabels("tags")}),
         ("AnswerSpans, English", "bert", lines("xquad_en"), usual.answers, windows),
         ("AnswerSpans, Chinese", "xlmr", lines("xquad_zh"), usual.answers, windows),
+        ("SpanLabels", "bert", entities, partial(usual.spans, classes=bio), tagging),
+        ("MultipleChoice", "bert", with_four_choices(lines("xquad_en")), usual.choices, picking),
+        ("Contrastive", "bert", maths, usual.contrastive, embedding),
     ]
 
 
@@ -47,7 +92,9 @@ def ours(raw, name, options):
 
 def theirs(raw, encode, collate):
     """The time to map, and the time for a pass at the better number of workers."""
-    mapping, mapped = timed(lambda: raw.map(encode, batched=True, remove_columns=raw.column_names))
+    mapping, mapped = 0, raw
+    if encode:
+        mapping, mapped = timed(lambda: raw.map(encode, batched=True, remove_columns=raw.column_names))
     return mapping, min(one_pass(mapped, collate, shuffle=True, num_workers=count) for count in (0, 2))
 
 

@@ -1,7 +1,9 @@
 """The usual way to each task's batches: a function for `datasets.map`, and then a collator."""
 
+from sentence_transformers.sentence_transformer.data_collator import SentenceTransformerDataCollator
 from transformers import (
     DataCollatorForLanguageModeling,
+    DataCollatorForMultipleChoice,
     DataCollatorForSeq2Seq,
     DataCollatorForTokenClassification,
     DataCollatorWithPadding,
@@ -73,3 +75,40 @@ def answers(tokenizer):
         return {**rows, "start_positions": starts, "end_positions": ends}
 
     return encode, DataCollatorWithPadding(tokenizer)
+
+
+def spans(tokenizer, classes):
+    """`char_to_token` finds a span's ends, which is faster than going through the offsets of every token."""
+    ids = {name: place for place, name in enumerate(classes)}
+
+    def encode(batch):
+        rows, labels = tokenizer(batch["text"]), []
+        for number, row_spans in enumerate(batch["spans"]):
+            tags = [-100, *[ids["O"]] * (len(rows["input_ids"][number]) - 2), -100]
+            for span in row_spans:
+                first, last = (rows.char_to_token(number, place) for place in (span["start"], span["end"] - 1))
+                tags[first : last + 1] = [ids["B-" + span["label"]]] + [ids["I-" + span["label"]]] * (last - first)
+            labels.append(tags)
+        return {**rows, "labels": labels}
+
+    return encode, DataCollatorForTokenClassification(tokenizer)
+
+
+def choices(tokenizer):
+    def encode(batch):
+        count = len(batch["options"][0])
+        questions = [question for question in batch["question"] for _ in range(count)]
+        pairs = tokenizer(questions, [option for options in batch["options"] for option in options])
+        rows = {name: [flat[at : at + count] for at in range(0, len(flat), count)] for name, flat in pairs.items()}
+        return {**rows, "labels": batch["label"]}
+
+    return encode, DataCollatorForMultipleChoice(tokenizer)
+
+
+def contrastive(tokenizer):
+    """sentence-transformers maps nothing. Its collator gives each column of each batch to the tokenizer."""
+
+    def preprocess(texts, prompt=None, task=None):
+        return tokenizer(texts, padding=True, truncation=True, max_length=256, return_tensors="pt")
+
+    return None, SentenceTransformerDataCollator(preprocess)

@@ -19,14 +19,18 @@ from tokdata.stream import TokenizingStream
 from tokdata.tasks.answers import AnswerSpans
 from tokdata.tasks.causal import CausalLM
 from tokdata.tasks.chat import Chat
+from tokdata.tasks.choices import MultipleChoice
 from tokdata.tasks.completion import Completion
+from tokdata.tasks.contrastive import Contrastive
 from tokdata.tasks.masked import MaskedLM
 from tokdata.tasks.preference import Preference
 from tokdata.tasks.seq2seq import Seq2Seq
+from tokdata.tasks.spans import SpanLabels
 from tokdata.tasks.words import WordLabels
 
 __all__ = [
-    "Alignment", "AnswerSpans", "Batch", "CausalLM", "Chat", "Collator", "Completion", "Encoder", "LightningLoader",
-    "MaskedLM", "Output", "Preference", "Report", "Rows", "Rules", "Seq2Seq", "Task", "TaskSpec", "TokdataWarning",
-    "TokenBatchSampler", "TokenizingDataset", "TokenizingStream", "Tokens", "Tools", "WordLabels",
+    "Alignment", "AnswerSpans", "Batch", "CausalLM", "Chat", "Collator", "Completion", "Contrastive", "Encoder",
+    "LightningLoader", "MaskedLM", "MultipleChoice", "Output", "Preference", "Report", "Rows", "Rules", "Seq2Seq",
+    "SpanLabels", "Task", "TaskSpec", "TokdataWarning", "TokenBatchSampler", "TokenizingDataset", "TokenizingStream",
+    "Tokens", "Tools", "WordLabels",
 ]  # fmt: skip

@@ -69,6 +69,14 @@ class Collator:
         """The encoder, under the name at which `Trainer` finds it and saves it into every checkpoint."""
         return self.encoder
 
+    @property
+    def valid_label_columns(self) -> list[str]:
+        """The columns of `labels=`. The trainer of sentence-transformers asks for them, for its batch samplers."""
+        labels = self._selection.labels
+        if labels is None:
+            return []
+        return [labels] if isinstance(labels, str) else list(labels)
+
     def __call__(self, rows: Sequence[Any]) -> Batch:
         if encoded := in_bulk(rows, self._pipeline, self._selection.inputs):
             return encoded.batch()
@@ -103,6 +111,8 @@ class Collator:
         columns = pipeline.select(table, selection)
         batch = self._batch(pipeline, columns)
         other_names = [name for name in table.names if name not in batch]
+        if pipeline.spec.stacks_outputs:  # Those columns are in the batch, under other names.
+            other_names = [name for name in other_names if name not in pipeline.outputs.owners]
         extras = []
         for row in map(rows.__getitem__, columns.rows.tolist()):
             own = getattr(row, "extras", {})
@@ -113,7 +123,7 @@ class Collator:
     def _selection_of_stored(self, rows: Sequence[Any], table: Table) -> Selection:
         """Labels that a dataset or a mapper has finished must not be numbered again."""
         selection = replace(self._selection, text=None, keep=(), transform=None)
-        if "labels" in table.names:
+        if self._pipeline.spec.label_name in table.names:
             names = selection.labels if isinstance(selection.labels, list | tuple) else [selection.labels]
             if is_item(rows[0]) or not all(map(table.matches, names)):
                 return Selection(inputs=selection.inputs)

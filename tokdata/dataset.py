@@ -129,7 +129,7 @@ class TokenizingDataset(Indexed):
     @cached_property
     def widths(self) -> Array:
         pipeline = self._pipeline
-        if self._columns.sample.stored or len(pipeline.outputs.input_layouts) > 1:
+        if self._columns.sample.stored or pipeline.outputs.has_several_inputs:
             return measure(pipeline, self._columns, self._reader, padded_widths)
         return pipeline.settings.padding.widths(self.lengths)
 

@@ -237,7 +237,7 @@ def _encoder(plain: Pipeline, reading: Reading) -> Encoder:
 def _reading_of(pipeline: Pipeline, *, has_pairs: bool) -> Reading:
     return Reading(
         type_ids=pipeline.settings.type_ids,
-        has_pairs=has_pairs,
+        has_pairs=has_pairs or pipeline.spec.outputs[0].has_choices,
         only_opening=pipeline.spec.outputs[0].template == "opening",
         has_leading_space=pipeline.bound.adds_leading_space,
     )

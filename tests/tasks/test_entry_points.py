@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers
 from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
 from transformers import AutoConfig, AutoModelForCausalLM, Trainer, TrainingArguments
 
 from tests.helpers.chats import chat
@@ -18,9 +19,13 @@ from tokdata import (
     Chat,
     Collator,
     Completion,
+    Contrastive,
     Encoder,
     MaskedLM,
+    MultipleChoice,
     Seq2Seq,
+    SpanLabels,
+    TokenBatchSampler,
     TokenizingDataset,
     TokenizingStream,
     WordLabels,
@@ -33,6 +38,8 @@ ROWS = [
     {
         "text": text, "answer": text[:4].upper(), "messages": chat(text, "yes"), "words": [text, "x"], "tags": [0, 1],
         "context": f"{text}X{text}", "answers": {"text": ["X"], "answer_start": [len(text)]},
+        "options": ["no", text[:5] + "!", "x"], "key": "B", "score": len(text) / 16,
+        "spans": [{"start": 1, "end": 3, "label": "X"}],
     }
     for text in TEXTS
 ]  # fmt: skip
@@ -45,7 +52,14 @@ TASKS = {
     "seq2seq": ({"task": Seq2Seq("answer")}, "t5", "Seq2SeqLM"),
     "words": ({"task": WordLabels("tags"), "text": "words"}, "bert", "TokenClassification"),
     "answers": ({"task": AnswerSpans("answers"), "text": "text"}, "distilbert", "QuestionAnswering"),
-}
+    "spans": ({"task": SpanLabels("spans"), "classes": ["O", "B-X", "I-X"]}, "bert", "TokenClassification"),
+    "choices": (
+        {"task": MultipleChoice("options"), "text": "text", "labels": "key", "classes": ["A", "B", "C"]},
+        "bert", "MultipleChoice",
+    ),
+    "contrastive": ({"task": Contrastive("q:{text}", "context"), "labels": "score"}, "bert", None),
+}  # fmt: skip
+SEVERAL_SEQUENCES = ["choices", "contrastive"]
 RULES = [
     {},
     {"padding_side": "left", "max_length": 40, "padding": "max_length"},
@@ -54,8 +68,15 @@ RULES = [
 ]
 
 
-@pytest.mark.parametrize("rules", RULES)
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize(
+    ("name", "rules"),
+    [
+        (name, rules)
+        for name in TASKS
+        for rules in RULES
+        if not (name in SEVERAL_SEQUENCES and rules.get("return_overflowing_tokens"))
+    ],
+)
 def test_every_entry_gives_the_same_batch(name, rules, tmp_path, monkeypatch):
     options, encoder = TASKS[name][0], Encoder("bytelevel", **rules)
 
@@ -74,7 +95,12 @@ def test_every_entry_gives_the_same_batch(name, rules, tmp_path, monkeypatch):
     mapped = raw.map(
         pickle.loads(pickle.dumps(encoder.mapper(**options))), batched=True, remove_columns=raw.column_names
     )
-    assert whole(TokenizingDataset(mapped, encoder, **options)) == expected
+    assert lists(Collator(encoder, transform=dict, **options)(ROWS)) == expected
+    assert whole(TokenizingDataset(ROWS, encoder, transform=dict, **options)) == expected
+    mapped.to_parquet(tmp_path / "mapped.parquet")
+    for_mapped = {"task": options["task"]} if "labels" in options else options  # The labels are numbered already.
+    assert whole(TokenizingDataset(mapped, encoder, **for_mapped)) == expected
+    assert whole(TokenizingStream(tmp_path / "mapped.parquet", encoder, **for_mapped)) == expected
     assert lists(next(iter(DataLoader(mapped, 1000, collate_fn=Collator(encoder, **options))))) == expected
 
     monkeypatch.setattr(limits, "MAPPED_FROM", 0)
@@ -82,7 +108,38 @@ def test_every_entry_gives_the_same_batch(name, rules, tmp_path, monkeypatch):
     assert whole(pickle.loads(pickle.dumps(TokenizingDataset(tmp_path / "a.parquet", encoder, **options)))) == expected
 
 
-@pytest.mark.parametrize("name", ["causal", "completion", "seq2seq"])
+@pytest.mark.parametrize("name", ["spans", *SEVERAL_SEQUENCES])
+def test_a_stream_and_a_sampler_resume(name, small_chunks, tmp_path):
+    datasets.Dataset.from_list(ROWS).to_json(tmp_path / "a.jsonl")
+
+    def from_a_stream():
+        stream = TokenizingStream(tmp_path / "a.jsonl", "bytelevel", shuffle=True, **TASKS[name][0])
+        return StatefulDataLoader(stream, 5, collate_fn=stream.collate)
+
+    def by_tokens():
+        dataset = TokenizingDataset(tmp_path / "a.jsonl", "bytelevel", **TASKS[name][0])
+        sampler = TokenBatchSampler(dataset, max_tokens=100)
+        return StatefulDataLoader(dataset, batch_sampler=sampler, collate_fn=dataset.collate)
+
+    for make in (from_a_stream, by_tokens):
+        expected, first, second = list(make()), make(), make()
+        assert sorted(row for batch in expected for row in batch.extras["source_row"].tolist()) == list(range(24))
+        next(iter(first))
+        second.load_state_dict(first.state_dict())
+        assert list(map(lists, second)) == list(map(lists, expected[1:]))
+
+
+@pytest.mark.parametrize("name", ["spans", *SEVERAL_SEQUENCES])
+def test_mapped_rows_report_as_their_text_does(name):
+    options, raw = TASKS[name][0], datasets.Dataset.from_list(ROWS)
+    mapped = raw.map(Encoder("bytelevel").mapper(**options), batched=True, remove_columns=raw.column_names)
+    of_text = TokenizingDataset(raw, "bytelevel", **options).report().to_dict()
+    of_ids = TokenizingDataset(mapped, "bytelevel", task=options["task"]).report().to_dict()
+    for figure in ("tokens", "lengths", "padding", "scored"):
+        assert of_ids[figure] == of_text[figure]
+
+
+@pytest.mark.parametrize("name", ["causal", "completion", "seq2seq", *SEVERAL_SEQUENCES])
 def test_kept_ids_give_the_same_labels(name):
     dataset = TokenizingDataset(ROWS * 2000, HUB["gpt2"], max_length=5, **TASKS[name][0])
     fresh = lists(dataset.collate(dataset[:500]))
@@ -90,11 +147,25 @@ def test_kept_ids_give_the_same_labels(name):
     assert dataset._reader._cached
 
 
+class Similarity(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed = torch.nn.EmbeddingBag(Encoder("bytelevel").vocab_size, 8, padding_idx=1)
+
+    def forward(self, text_input_ids, context_input_ids, label, **others):
+        similarity = torch.cosine_similarity(self.embed(text_input_ids), self.embed(context_input_ids))
+        return transformers.modeling_outputs.SequenceClassifierOutput(((similarity - label) ** 2).mean(), similarity)
+
+
 def small_model(name):
     torch.manual_seed(0)
     _, kind, head = TASKS[name]
+    if head is None:
+        return Similarity()
     sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
     sizes |= {"hidden_dim": 32, "d_ff": 32, "num_decoder_layers": 1, "decoder_start_token_id": 1}
+    if head == "TokenClassification":
+        sizes["num_labels"] = 3
     tokens = {"vocab_size": Encoder("bytelevel").vocab_size, "pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2}
     return getattr(transformers, f"AutoModelFor{head}").from_config(AutoConfig.for_model(kind, **sizes, **tokens))
 

@@ -9,6 +9,7 @@ import numpy as np
 from tokdata.core.jit import kernel
 from tokdata.core.ragged import Array, Sequences, Templated, lengths_of
 from tokdata.loading.readers import SAMPLE_SHARE, HoldingReader, Reader
+from tokdata.pipeline.choices_layout import choice_lengths, ungrouped
 from tokdata.pipeline.output_layout import OutputLayout
 from tokdata.pipeline.pipeline import Pipeline
 from tokdata.planning.order import numbered
@@ -39,8 +40,17 @@ def real_spans(items: Templated) -> Array:
     return spans
 
 
+def real_choice_lengths(items: Sequences) -> Array:
+    """The tokens in each choice of each item, less any pads, as a matrix."""
+    choices, count = ungrouped(items)
+    return lengths_of(real_spans(choices)).reshape(-1, count)
+
+
 def output_lengths(layout: OutputLayout, sequences: Sequences) -> Array:
-    """The tokens in each row of one output, less any pads."""
+    """The tokens in each row of one output, less any pads. Of several choices, it is the longest."""
+    if layout.output.has_choices:
+        longest: Array = real_choice_lengths(sequences).max(axis=1)
+        return longest
     return lengths_of(real_spans(sequences)) if isinstance(sequences, Templated) else layout.lengths(sequences)
 
 
@@ -57,7 +67,8 @@ def padded_widths(pipeline: Pipeline, sequences: Sequences) -> Array:
     """
     parts = [(layout, part) for layout, part in pipeline.outputs.split(sequences) if not layout.output.ids_only]
     widths = [layout.settings.padding.widths(layout.lengths(part)) for layout, part in parts]
-    return len(parts) * reduce(np.maximum, widths)
+    count = choice_lengths(sequences).shape[1] if pipeline.outputs.has_choices else len(parts)
+    return count * reduce(np.maximum, widths)
 
 
 def with_progress(stretches: Sequence[Array], label: str) -> Iterator[Array]:

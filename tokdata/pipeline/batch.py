@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import default_collate
 
@@ -103,7 +104,7 @@ def gather_extras(extras: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 def stack_items(items: Sequence[Item]) -> Batch:
     """What torch's default collate does with our items."""
-    if any(len({len(item[name]) for item in items}) > 1 for name in items[0] if name.endswith("input_ids")):
+    if any(len({np.shape(item[name]) for item in items}) > 1 for name in items[0] if name.endswith("input_ids")):
         raise ValueError(
             "These rows differ in length, so torch's default collate cannot stack them. Pass "
             "collate_fn=dataset.collate to the DataLoader, or fix the width with padding='max_length'."

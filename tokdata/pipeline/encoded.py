@@ -80,7 +80,7 @@ class Encoded(NamedTuple):
         if finished:
             tensors = pipeline.bound.finish(tensors)
         if row_data.labels is not None:
-            tensors["labels"] = torch.from_numpy(row_data.labels.take(rows, axis=0))
+            tensors[pipeline.spec.label_name] = torch.from_numpy(row_data.labels.take(rows, axis=0))
         if row_data.inputs:
             tensors |= {name: torch.from_numpy(values.take(rows, axis=0)) for name, values in row_data.inputs.items()}
         extras: dict[str, Any] = {}
@@ -117,15 +117,19 @@ class Encoded(NamedTuple):
         places = {layout: _own_places(layout, part, batch) for layout, part in outputs.split(self.sequences)}
         rows: dict[str, Sequence[torch.Tensor]] = {}
         for name, tensor in batch.items():
-            is_row_label = name == "labels" and self.row_data.labels is not None
+            is_row_label = name == self.pipeline.spec.label_name and self.row_data.labels is not None
             if is_row_label or name not in outputs.owners:
                 rows[name] = tensor.unbind()
                 continue
             own_places = places[outputs.owners[name]]
             if name.endswith(MARKS):
                 rows[name] = (tensor - torch.tensor([place.start for place in own_places])).unbind()
-            else:  # Copied, so that an item does not hold on to the whole batch.
-                pairs = zip(tensor.numpy(), own_places, strict=True)
+                continue
+            # Each is copied, so that an item does not hold on to the whole batch.
+            pairs = zip(tensor.numpy(), own_places, strict=True)
+            if outputs.has_choices:
+                rows[name] = [torch.from_numpy(row[:, place].copy()) for row, place in pairs]
+            else:
                 rows[name] = [torch.from_numpy(row[place].copy()) for row, place in pairs]
         return rows
 
@@ -134,5 +138,5 @@ def _own_places(layout: OutputLayout, sequences: Sequences, batch: Batch) -> lis
     """Where each row of an output, padded as it would be alone, lies in the batch's wider row."""
     padding = layout.settings.padding
     widths = padding.widths(layout.lengths(sequences))
-    starts = batch[layout.output.ids_name].shape[1] - widths if padding.on_left else np.zeros_like(widths)
+    starts = batch[layout.output.ids_name].shape[-1] - widths if padding.on_left else np.zeros_like(widths)
     return list(map(slice, starts.tolist(), (starts + widths).tolist()))

@@ -7,6 +7,7 @@ import torch
 
 from tokdata.core.planes import IDS
 from tokdata.core.ragged import Array, Segments, Sequences, Templated, Tokens
+from tokdata.pipeline.choices_layout import ungrouped
 from tokdata.pipeline.output_layout import OutputLayout
 
 
@@ -14,6 +15,9 @@ class Outputs:
     def __init__(self, layouts: Sequence[OutputLayout]) -> None:
         self.layouts, self._first, self._later = layouts, layouts[0], layouts[1:]
         self.input_layouts = [layout for layout in layouts if not layout.output.ids_only]
+        self.has_choices = self._first.output.has_choices
+        self.has_several_inputs = len(self.input_layouts) > 1 or self.has_choices
+        """Whether an item gives the model more than one sequence."""
         self._later_names = [layout.output.tensor_names for layout in self._later]
         self._is_plain = len(layouts) == 1 and not self._first.output.name
         """Whether there is just one output, with the plain names. That case takes no extra step."""
@@ -65,7 +69,12 @@ class Outputs:
         return tensors, longest
 
     def flat(self, templated: Templated) -> dict[str, Tokens]:
-        """Every plane of compact rows under its name in a batch, padded only if the width is fixed."""
+        """Every plane of compact rows under its name in a batch, padded only if the width is fixed.
+
+        Where items have choices, a plane has a row for each choice.
+        """
+        if self.has_choices:
+            return self._first.padder.flat(ungrouped(templated)[0])
         planes = {}
         for layout, part in self.split(templated):
             assert isinstance(part, Templated)

@@ -186,8 +186,8 @@ class Pipeline:
         """`numbers` are the rows' numbers in their source."""
         tensors, longest = self.outputs.pad(sequences)
         if self.tools.loss.is_too_long(longest):
-            masks = [tensor.sum(1).numpy() for name, tensor in tensors.items() if name.endswith("attention_mask")]
-            self.tools.loss.report_too_long(np.max(masks, axis=0), numbers)
+            lengths = [mask.sum(-1).numpy() for name, mask in tensors.items() if name.endswith("attention_mask")]
+            self.tools.loss.report_too_long(np.column_stack(lengths).max(axis=1), numbers)
         return self.bound.after_padding(tensors)
 
 

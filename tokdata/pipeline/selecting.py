@@ -8,6 +8,7 @@ from tokdata.core.planes import IDS, SCORING_MASKS
 from tokdata.pipeline.checks import check_ids, check_not_packed, check_size, check_tokenizer
 from tokdata.pipeline.plain import PlainTask
 from tokdata.pipeline.spec import TaskSpec
+from tokdata.pipeline.stored_choices import select_stored_choices
 from tokdata.pipeline.task import BoundTask
 from tokdata.source.absent import holds_token_labels, with_absent_inputs_filled
 from tokdata.source.column_reader import ColumnReader, has_text
@@ -55,6 +56,8 @@ def select_text(bound: BoundTask, table: Table, selection: Selection, *, validat
 
 def select_ids(bound: BoundTask, table: Table, selection: Selection, *, validate: bool) -> Columns:
     tools, (first, *later) = bound.tools, bound.spec.outputs
+    if first.has_choices:
+        return select_stored_choices(tools, table, selection, validate=validate)
     unlabelled = None
     if table.comes_in_parts and not first.name:
         table, unlabelled = with_absent_inputs_filled(table, ids_as_labels=first.labels == "every_token")

@@ -25,6 +25,7 @@ class Output:
             "ended" is a target's: the whole, with an end token if that has none, and with the code of `tgt_lang`.
         rules: Rules of its own, in place of the user's. None removes one of the user's.
         ids_only: Whether it is a single tensor of ids called `name`, padded with -100, as a decoder's labels are.
+        has_choices: Whether each item has a pair for each of its choices, so that tensors are (rows, choices, width).
     """
 
     name: str = ""
@@ -33,6 +34,7 @@ class Output:
     template: TemplatePart = "whole"
     rules: Rules = field(default_factory=Rules)
     ids_only: bool = False
+    has_choices: bool = False
 
     def __post_init__(self) -> None:
         for option, choices in [("labels", get_args(Labels)), ("template", get_args(TemplatePart))]:
@@ -78,6 +80,7 @@ class TaskSpec:
         outputs: The sequences of each item.
         takes_pairs: Whether `pair=` may be given. It is the role "pair".
         takes_labels: Whether `labels=` may give each row a label, as it does with no task.
+        label_name: What a batch calls the tensor that `labels=` gives.
         takes_classes: Whether `classes=` may be given without `labels=`, for labels that the task reads itself.
         default_rules: Rules that hold unless the user gives others.
         fixed_rules: Rules that hold whatever the user gives.
@@ -87,6 +90,7 @@ class TaskSpec:
         may_drop_rows: Whether it takes encoding to know which rows give an item.
         has_alignment: Whether its first output is the text's own tokens, so that `dataset.alignment` applies.
         holds_packs: Whether its items are packs, whose positions restart at each document.
+        stacks_outputs: Whether a batch has all of one output's rows and then the next one's, under the plain names.
         stride_yields: Whether windows that are too short for `stride` overlap by less, and so never fail on it.
         mask_probability: The share of tokens that each batch masks, if it masks any.
         batch_options: Its options that take effect only in the collator, which refuses items made under others.
@@ -109,6 +113,8 @@ class TaskSpec:
     stride_yields: bool = False
     mask_probability: float | None = None
     batch_options: str = ""
+    label_name: str = "labels"
+    stacks_outputs: bool = False
 
     def __post_init__(self) -> None:
         names = [output.name for output in self.outputs]
@@ -120,6 +126,8 @@ class TaskSpec:
         for output in self.outputs:
             if output.column not in ("text", "pair", *self.columns):
                 raise ValueError(f"The output {output.name!r} names the role {output.column!r}, which columns= lacks.")
+            if output.has_choices and (names != [""] or output.labels != "none" or self.packable):
+                raise ValueError("An output with choices must be a task's only one, with no name, labels or packing.")
         if self.packable and names != [""]:
             raise ValueError(f"Only a task with one unnamed output can be packed; this one has the outputs {names}.")
         if self.takes_labels and any("labels" in output.required_columns for output in self.outputs):

@@ -16,6 +16,7 @@ from tokdata.core.ragged import Segments, Sequences, Templated, Texts, Tokens
 from tokdata.layout.overlap import scored_once
 from tokdata.layout.write import joined
 from tokdata.pipeline.checks import check_size
+from tokdata.pipeline.choices_layout import ChoicesLayout
 from tokdata.pipeline.output_layout import OutputLayout
 from tokdata.pipeline.rows import Rows
 from tokdata.pipeline.spec import TaskSpec
@@ -39,7 +40,8 @@ class Tools:
         """By the names of the outputs."""
         for output in spec.outputs:
             own = check_rules(self.rules | output.rules | overrides)
-            self.layouts[output.name] = OutputLayout(output, config, own, stride_yields=spec.stride_yields)
+            kind = ChoicesLayout if output.has_choices else OutputLayout
+            self.layouts[output.name] = kind(output, config, own, stride_yields=spec.stride_yields)
         self.first_layout = self.layouts[spec.outputs[0].name]
         self.settings = self.first_layout.settings
         self.loss = TextLossWatch(config, engine, self.settings, self.rules)

@@ -26,8 +26,9 @@ def advice_on(figures: dict[str, Any], pipeline: Pipeline, columns: Columns, sur
 
 def _is_accepted(rules: Rules, pipeline: Pipeline, columns: Columns) -> bool:
     """Whether these rules agree with the user's others."""
+    is_pair = columns.is_pair or pipeline.outputs.has_choices
     try:
-        pipeline.plain.with_rules(rules).with_task(pipeline.task).tools.first_layout.steps(pair=columns.is_pair)
+        pipeline.plain.with_rules(rules).with_task(pipeline.task).tools.first_layout.steps(pair=is_pair)
     except ValueError:
         return False
     return True
@@ -70,6 +71,8 @@ def _on_outer_whitespace(pipeline: Pipeline, columns: Columns, survey: Survey) -
         return
     # Some of the outer whitespace has tokens, and must stay.
     if columns.row_data.numbers is not None:  # These rows came from a transform, which a new one would replace.
+        return
+    if pipeline.spec.outputs[0].labels == "tags":  # Stripping would move the text from under its spans.
         return
     chosen = {"text": columns.selection.text, "pair": columns.selection.pair}
     # An answer is found by its distance from the start of its context.

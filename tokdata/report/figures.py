@@ -61,9 +61,15 @@ def _limit_of(settings: Settings) -> int | None:
     return settings.truncation.max_length if settings.truncation else None
 
 
-def _padding(pipeline: Pipeline, lengths: Array, batch_size: int) -> Figures:
-    """The share of a batch that is padding, under each way of making batches."""
-    padding, tokens = pipeline.settings.padding, max(int(lengths.sum()), 1)
+def _padding(pipeline: Pipeline, by_input: Array, batch_size: int) -> Figures:
+    """The share of a batch that is padding, under each way of making batches.
+
+    `by_input` has a line for each sequence that an item gives the model, with its length in every item.
+    """
+    padding, tokens = pipeline.settings.padding, max(int(by_input.sum(dtype=np.int64)), 1)
+    lengths = by_input.max(axis=0)
+    if pipeline.outputs.has_choices or pipeline.spec.stacks_outputs:  # They share a tensor, and so a width.
+        by_input = np.broadcast_to(lengths, by_input.shape)
     limit = _limit_of(pipeline.settings)
     width = padding.width(max(int(lengths.max()), limit or 0))
 
@@ -71,21 +77,21 @@ def _padding(pipeline: Pipeline, lengths: Array, batch_size: int) -> Figures:
         options = Options(batch_size, None, by_length, True, 0, False, 1)
         items, bounds, _ = plan(numbered(len(lengths)), lengths if by_length else None, options, 0)
         starts = np.sort(bounds[:, 0, 0])
-        widths = np.maximum.reduceat(lengths[items], starts).astype(np.int64)
+        widths = np.maximum.reduceat(by_input[:, items], starts, axis=1).astype(np.int64)
         widths += -widths % padding.multiple  # Up to the next multiple.
         rows_in_batch = np.diff(starts, append=len(items))
-        return 1 - tokens / max(int(widths @ rows_in_batch), 1)
+        return 1 - tokens / max(int(widths.sum(axis=0) @ rows_in_batch), 1)
 
     may_split = pipeline.spec.packable and pipeline.spec.scores_every_token
     pack = max(limit or 0, _SHORTEST_PACK, 0 if may_split else int(lengths.max()))
     pack = min(pack, MAX_WIDTH)  # Planning takes memory for each token of a pack, and max_length may be far more.
     packs = len(plan_packs(lengths, pack, "split").edges) - 1
     shares = {
-        "fixed": 1 - tokens / max(width * len(lengths), 1),
+        "fixed": 1 - tokens / max(width * by_input.size, 1),
         "longest": in_batches(by_length=False),
         "by_length": in_batches(by_length=True),
     }
-    if len(pipeline.outputs.input_layouts) == 1:
+    if not pipeline.outputs.has_several_inputs:
         shares["packed"] = 1 - tokens / max(packs * pack, 1)
     sizes: Figures = {"batch_size": batch_size, "width": width, "pack_length": pack}
     return sizes | {way: max(share, 0.0) for way, share in shares.items()}
@@ -109,14 +115,14 @@ def data_figures(
         warnings.simplefilter("ignore", TokdataWarning)
         survey = Survey(pipeline, columns, rows)
     layouts, limits = pipeline.outputs.layouts, survey.limits()
-    left, cut = survey.lengths_left(), survey.tokens_cut()
+    cut = survey.tokens_cut()
     # Of several input sequences, an item's length is that of the longest.
     inputs = [number for number, layout in enumerate(layouts) if not layout.output.ids_only]
     # The histogram can mark one limit, so it shows the input that has the most tokens.
     shown = max(inputs, key=lambda number: survey.lengths[number].sum())
     whole, limit = survey.lengths[shown], limits[shown]
-    lengths = (left[inputs].max(axis=0) if window_lengths is None else window_lengths).astype(np.int32)
-    tokens = left[inputs].sum() if window_lengths is None else window_lengths.sum(dtype=np.int64)
+    by_input = (survey.input_lengths() if window_lengths is None else window_lengths[None]).astype(np.int32)
+    lengths, tokens = by_input.max(axis=0), by_input.sum(dtype=np.int64)
     model_limit = pipeline.config.model.max_length
     median, p99 = np.quantile(whole, [0.5, 0.99], method="higher").tolist()
     figures["vocabulary"]["used"] = int(np.count_nonzero(survey.uses))
@@ -136,7 +142,7 @@ def data_figures(
         "special_text": survey.rows_with(SPECIAL),
         "double_bos": survey.rows_with(DOUBLED),
         "scored": _scored(pipeline, survey),
-        "padding": _padding(pipeline, lengths, batch_size),
+        "padding": _padding(pipeline, by_input, batch_size),
     }  # fmt: skip
     if len(inputs) > 1:
         figures["lengths"]["output"] = layouts[shown].output.ids_name

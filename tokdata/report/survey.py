@@ -11,8 +11,9 @@ from tokdata.core.jit import kernel
 from tokdata.core.messages import numbered_by
 from tokdata.core.planes import IDS, IGNORED
 from tokdata.core.ragged import Array, Sequences, Templated, Texts, Tokens, lengths_of, positions_in
-from tokdata.loading.lengths import output_lengths, real_spans, with_progress
+from tokdata.loading.lengths import output_lengths, real_choice_lengths, real_spans, with_progress
 from tokdata.pipeline.checks import check_ids_unchanged
+from tokdata.pipeline.choices_layout import ungrouped
 from tokdata.pipeline.pipeline import Pipeline
 from tokdata.pipeline.rows import Rows
 from tokdata.report.losses import LostCharacters, LostWhitespace, LostWords
@@ -70,6 +71,8 @@ class Survey:
         self.flags = np.zeros(len(rows), np.int8)
         self.lengths = np.zeros((len(pipeline.outputs.layouts), len(rows)), np.int64)
         """For each output, each row's tokens before any cut."""
+        self._choice_lengths: list[Array] = []
+        """If items have choices, the tokens in each before any cut, for one stretch of rows after another."""
         self.scored = self.labelled = 0
         """The tokens that have a label, and all the tokens of the items that have labels."""
         unknown = LostWords(engine) if library.model_type == "WordLevel" else LostCharacters(engine, "unknown")
@@ -78,7 +81,7 @@ class Survey:
         self.whitespace = LostWhitespace(engine)
         self.roles_with_outer_space: set[str] = set()
 
-        self._template = pipeline.template(pair=columns.is_pair)
+        self._template = pipeline.template(pair=columns.is_pair or pipeline.outputs.has_choices)
         self._needs_encoding = not (pipeline.task is None and columns.stored is None and columns.task_data is None)
         """Whether it takes more than a row's texts to know its length and its labels."""
         if self._needs_encoding:
@@ -100,8 +103,10 @@ class Survey:
             assert isinstance(part, Templated)
             if not layout.output.ids_only:
                 check_ids_unchanged(part, pipeline.config.library)
-                ids = part.planes[IDS]
-                flags = self._flags_of(ids.within(real_spans(part) + ids.bounds[:, :1]), -1, self.uses)
+                sequences, count = ungrouped(part) if layout.output.has_choices else (part, 1)
+                ids = sequences.planes[IDS]
+                flags = self._flags_of(ids.within(real_spans(sequences) + ids.bounds[:, :1]), -1, self.uses)
+                flags = np.bitwise_or.reduce(flags.reshape(-1, count), axis=1)
                 self._note(flags & ~SPECIAL, places, None, None)  # A template has put those special tokens there.
 
     def _read_texts(self, places: Array) -> None:
@@ -126,6 +131,8 @@ class Survey:
             if are_columns and has_outer_space.any():
                 flags[lossy[has_outer_space]] |= OUTER_SPACE
                 self.roles_with_outer_space.update(list(rows.columns)[number : number + 1])
+            if number and self._pipeline.outputs.has_choices:  # Empty choices may have been added to fill the row.
+                flags &= ~EMPTY
             self.lengths[0, places] += lengths_of(tokens.bounds)
             self._note(flags, places, texts, typed)
 
@@ -170,6 +177,8 @@ class Survey:
         whole = self._uncut.encode(self._columns, rows)
         for number, (layout, part) in enumerate(self._uncut.outputs.split(whole)):
             self.lengths[number, places] = output_lengths(layout, part)
+        if self._pipeline.outputs.has_choices:
+            self._choice_lengths.append(real_choice_lengths(whole))
         is_cut = any(layout.settings.truncation for layout in self._pipeline.outputs.layouts)
         self._count_labels(self._cut.encode(self._columns, rows) if is_cut else whole)
 
@@ -195,8 +204,17 @@ class Survey:
         """Like `lengths`, within the limits."""
         return np.array([np.minimum(own, limit or own) for own, limit in zip(self.lengths, self.limits(), strict=True)])
 
+    def input_lengths(self) -> Array:
+        """Like `lengths_left`, with a line for each sequence that the model reads: each input, or each choice."""
+        if self._choice_lengths:
+            left: Array = np.minimum(np.concatenate(self._choice_lengths).T, self.lengths_left())
+            return left
+        return self.lengths_left()[[not layout.output.ids_only for layout in self._pipeline.outputs.layouts]]
+
     def tokens_cut(self) -> Array:
-        """For each row, over all its outputs."""
+        """For each row, over all its outputs or choices."""
+        if self._choice_lengths:
+            return np.asarray(np.concatenate(self._choice_lengths).sum(axis=1) - self.input_lengths().sum(axis=0))
         by_output = self.lengths - self.lengths_left()
         if self._pipeline.makes_windows:  # Windows lose nothing of the first output.
             by_output[0] = 0

@@ -12,7 +12,7 @@ from tokdata.core.planes import PLANES
 from tokdata.core.ragged import Array, Texts, Tokens
 from tokdata.source.absent import holds_token_labels
 from tokdata.source.columns import Columns
-from tokdata.source.labels import label_names, read_input, read_labels
+from tokdata.source.labels import Labels, label_names, read_input, read_labels
 from tokdata.source.row_data import ColumnPicker, RowData
 from tokdata.source.selection import USUAL_LABELS, Selection
 from tokdata.source.stored import read_plane, read_planes
@@ -55,6 +55,8 @@ class ColumnReader:
         self.stored: dict[str, Tokens] | None = None
         self.task_data: Any = None
         self.classes: list[Any] | None = None
+        self.labels: Labels | None = None
+        """What `labels=` selects, if the task has read that itself."""
         self._on_missing, self._validates = on_missing, validates
         self._sizes: dict[str, int] = {}
         self._gaps: list[_Gaps] = []
@@ -71,6 +73,11 @@ class ColumnReader:
     def check_sizes(self) -> None:
         common_size(self._sizes)
 
+    @property
+    def size(self) -> int:
+        """The number of rows in the columns that have been read."""
+        return common_size(self._sizes)
+
     def note_gaps(self, missing: Array | None, fault: str, if_kept: str) -> None:
         if missing is not None:
             self._gaps.append(_Gaps(missing, fault, if_kept))
@@ -80,7 +87,7 @@ class ColumnReader:
 
     def usable_rows(self) -> Array:
         """The rows that `on_missing` lets through, by the gaps that have been noted so far."""
-        rows = np.arange(common_size(self._sizes))
+        rows = np.arange(self.size)
         if self._on_missing == "keep":
             return rows
         for missing, fault, if_kept in self._gaps:
@@ -210,7 +217,8 @@ class ColumnReader:
 
     def _row_labels(self) -> Array:
         table, selection = self.table, self.selection
-        labels, missing, self.classes = read_labels(table, selection.labels, selection.classes, selection.declared)
+        read = self.labels or read_labels(table, selection.labels, selection.classes, selection.declared)
+        labels, missing, self.classes = read
         self.note_missing_labels(missing)
         self.note_size(" of labels", len(labels))
         names = label_names(table, selection.labels, selection.classes)

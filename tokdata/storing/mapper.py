@@ -12,6 +12,7 @@ from tokdata.config.rules import check_rules
 from tokdata.core.messages import excerpt, rows_from
 from tokdata.core.planes import IDS, MARKS, OFFSETS
 from tokdata.core.ragged import Array, Sequences, Tokens, lengths_of, offsets_as_pairs
+from tokdata.pipeline.choices_layout import choice_lengths
 from tokdata.pipeline.pipeline import Pipeline
 from tokdata.pipeline.task import Task
 from tokdata.source.columns import Columns
@@ -85,9 +86,13 @@ class Mapper:
         outputs, row_data = self.pipeline.outputs, columns.row_data
         templated = outputs.templated(sequences)
         arrays = {name: _lists(name, plane) for name, plane in outputs.flat(templated).items()}
+        if outputs.has_choices:
+            count = choice_lengths(templated).shape[1]
+            starts = np.arange(len(templated.rows) + 1, dtype=np.int32) * count
+            arrays = {name: pa.ListArray.from_arrays(starts, choices) for name, choices in arrays.items()}
         if row_data.labels is not None:
             labels = row_data.labels[templated.rows]
-            arrays["labels"] = _numbers(labels if label_type is None else label_type(labels))
+            arrays[self.pipeline.spec.label_name] = _numbers(labels if label_type is None else label_type(labels))
         for name, values in (row_data.inputs or {}).items():
             arrays[name] = _numbers(values[templated.rows])
         return ArrowRows(arrays, templated.rows, int(lengths_of(templated.planes[IDS].bounds).sum()))

@@ -61,6 +61,7 @@ class Preference(Task):
         return replace(
             one_side, columns=columns, packable=False, optional_columns=_USUAL_PROMPTS, may_drop_rows=True,
             outputs=[Output(side, column=side, labels="tokens", template="opening") for side in SIDES],
+            stacks_outputs=True,
         )  # fmt: skip
 
     def bind(self, tools: Tools, spec: TaskSpec) -> BoundTask:

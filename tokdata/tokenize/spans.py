@@ -5,8 +5,11 @@ text's own tokens are taken off. If what is left of the segments spells the row'
 counting finds them. A row where it does not goes to the library.
 """
 
+from contextlib import suppress
+
 import numpy as np
 
+from tokdata.config.library import Library, LibraryError, once_for_each
 from tokdata.core.jit import inlined, kernel
 from tokdata.core.ragged import Array, Texts, Tokens
 from tokdata.tokenize.engine import Engine
@@ -70,8 +73,10 @@ def _count(
         found[edge // 2, edge % 2] = at
 
 
-def token_spans(engine: Engine, texts: Texts, tokens: Tokens, owners: Array, spans: Array) -> Array:
-    """For each span, the (start, end) in `tokens.ids` of the tokens that overlap it, or its leading space.
+def token_spans(
+    engine: Engine, texts: Texts, tokens: Tokens, owners: Array, spans: Array, *, with_leading_space: bool = True
+) -> Array:
+    """For each span, the (start, end) in `tokens.ids` of the tokens that overlap it, or by default its leading space.
 
     Spans count bytes from the start of the row that `owners` gives. They lie in order, and do not overlap.
     """
@@ -86,19 +91,41 @@ def token_spans(engine: Engine, texts: Texts, tokens: Tokens, owners: Array, spa
         _count(tokens.ids, tokens.bounds, owners, ids, ids_before, ids_through, unknown, found, unsure)
 
     # The rest are found by their offsets.
-    doubtful = np.flatnonzero(unsure[owners])
-    if len(doubtful):
-        rows, places = np.unique(owners[doubtful], return_inverse=True)
+    edges = through[:, 1].reshape(-1, 2) - texts.bounds[owners, :1]
+    if not with_leading_space:
+        _leave_out_space_tokens(engine, tokens, found, np.flatnonzero((edges[:, 0] < spans[:, 0]) & ~unsure[owners]))
+        edges = spans
+    rows = np.unique(owners[unsure[owners]])
+    if len(rows):
         placed = tokens.take(rows) if tokens.offsets is not None else engine.tokenize(texts.take(rows), offsets=True)
         assert placed.offsets is not None
-        edges = through[:, 1].reshape(-1, 2)
-        for span, row, (first, last) in zip(doubtful, rows[places], placed.bounds[places], strict=True):
-            start, end = (_char_count(texts.data[texts.bounds[row, 0] : edge]) for edge in edges[span])
-            offsets = placed.offsets[first:last]
-            found[span] = np.count_nonzero(offsets[:, 1] <= start), np.count_nonzero(offsets[:, 0] < end)
-            found[span] += tokens.bounds[row, 0]
+        rows_spans = map(slice, owners.searchsorted(rows), owners.searchsorted(rows, "right"))
+        for row, own, (first, last) in zip(rows, rows_spans, placed.bounds, strict=True):
+            text = texts.data[texts.bounds[row, 0] : texts.bounds[row, 1]]
+            found[own] = tokens.bounds[row, 0] + _by_offsets(text, placed.offsets[first:last], edges[own])
     return found
 
 
-def _char_count(data: Array) -> int:
-    return int(np.count_nonzero(data & 0xC0 != 0x80))
+def _by_offsets(text: Array, offsets: Array, spans: Array) -> Array:
+    """For each of one row's byte spans, the (start, end) of the tokens that overlap it."""
+    in_characters = np.flatnonzero(text & 0xC0 != 0x80).searchsorted(spans)
+    starts = np.sort(offsets[:, 1]).searchsorted(in_characters[:, 0], "right")
+    return np.stack([starts, np.sort(offsets[:, 0]).searchsorted(in_characters[:, 1])], axis=1)
+
+
+def _leave_out_space_tokens(engine: Engine, tokens: Tokens, found: Array, after_a_space: Array) -> None:
+    """Move the start of each of those spans past its first token, if that is the space alone."""
+    with_tokens = after_a_space[found[after_a_space, 0] < found[after_a_space, 1]]
+    for space_id in _space_ids(engine.library):
+        found[with_tokens, 0] += tokens.ids[found[with_tokens, 0]] == space_id
+
+
+@once_for_each
+def _space_ids(library: Library) -> frozenset[int]:
+    """The token of a space that joins no word. There is none where spaces are dropped, or are not where they seem."""
+    ids = set()
+    for text in ("a ", "a 1", "\U00013000 \U00013000"):  # Hardly a vocabulary joins a hieroglyph to a space.
+        with suppress(LibraryError):
+            (row,) = library.encode([text], offsets=True)
+            ids |= {token for token, place in zip(row.ids, row.offsets, strict=True) if place == (1, 2)}
+    return frozenset(ids)

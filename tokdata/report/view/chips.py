@@ -11,7 +11,7 @@ from tokdata.config.library import Library
 from tokdata.config.spelling import Spelling
 from tokdata.config.template import FIRST, SECOND, read_template
 from tokdata.core.messages import excerpt
-from tokdata.core.planes import IDS, IGNORED, MARKS, SOURCE_ROW
+from tokdata.core.planes import IDS, IGNORED, MARKS, PLANES, SOURCE_ROW
 from tokdata.pipeline.batch import Batch
 from tokdata.pipeline.origin import Origin, OutputKind
 from tokdata.report.view.page import render
@@ -163,22 +163,28 @@ def _folded(chips: Iterator[Chip]) -> list[Chip]:
     return shown
 
 
-def _lines(batch: Batch, place: int, origin: Origin, speller: _Speller) -> list[Line]:
+def _lines(tensors: dict[str, Any], place: int, source: Any, origin: Origin, speller: _Speller) -> list[Line]:
     """One for each input sequence of a row. The last also shows the row's target and its label."""
-    count = len(batch[origin.outputs[0].prefix + IDS])
-    row = {name: value[place].tolist() for name, value in batch.items() if _is_by_row(name, value, count)}
+    count = len(tensors[origin.outputs[0].prefix + IDS])
+    row = {name: value[place].tolist() for name, value in tensors.items() if _is_by_row(name, value, count)}
     targets = [row.pop(output.name) for output in origin.outputs if output.ids_only and output.name in row]
-    source = batch.extras[SOURCE_ROW][place] if SOURCE_ROW in batch.extras else place
     title = f"{len(source)} docs" if isinstance(source, list) else f"row {source}"
+    has_choices = IDS in row and tensors[IDS].ndim == 3
     lines = []
-    for output in origin.outputs:
-        if output.prefix + IDS in row:
-            own = {name.removeprefix(output.prefix): row[name] for name in row if name.startswith(output.prefix)}
-            chips = _chips(own, speller, output, origin, is_packed="use_cache" in batch)
-            lines.append(Line(f"{title} {output.name}".strip(), _folded(chips), [], ""))
-    label = ""
-    if "labels" in row and not (IDS in row and _has_token_labels(row)):
-        label = _row_label(row["labels"], origin)
+    if has_choices:
+        for choice in range(len(row[IDS])):
+            own = {name: row[name][choice] for name in PLANES if name in row}
+            chips = _chips(own, speller, origin.outputs[0], origin._replace(may_be_pair=True), is_packed=False)
+            lines.append(Line(f"{title} choice {choice}", _folded(chips), [], ""))
+    else:
+        for output in origin.outputs:
+            if output.prefix + IDS in row:
+                own = {name.removeprefix(output.prefix): row[name] for name in row if name.startswith(output.prefix)}
+                chips = _chips(own, speller, output, origin, is_packed="use_cache" in tensors)
+                lines.append(Line(f"{title} {output.name}".strip(), _folded(chips), [], ""))
+    label, label_name = "", "labels" if "labels" in row else "label"
+    if label_name in row and (has_choices or not (IDS in row and _has_token_labels(row))):
+        label = _row_label(row[label_name], origin)
     target = [chip for labels in targets for chip in _folded(_target_chips(labels, speller))]
     return [*lines[:-1], lines[-1]._replace(target=target, label=label)]
 
@@ -188,14 +194,27 @@ def _is_by_row(name: str, value: Any, count: int) -> bool:
     return torch.is_tensor(value) and value.shape[:1] == (count,) and not name.startswith("cu_seq_lens")
 
 
+def _unstacked(batch: Batch, origin: Origin) -> dict[str, Any]:
+    """The tensors, with any that hold all of one output's rows and then the next one's split under their names."""
+    outputs, tensors = origin.outputs, dict(batch)
+    if IDS not in batch or outputs[0].prefix + IDS in batch or len(batch[IDS]) % len(outputs):
+        return tensors
+    for name in batch.keys() & {*PLANES, "labels"}:
+        parts = tensors.pop(name).tensor_split(len(outputs))
+        tensors |= {output.prefix + name: part for output, part in zip(outputs, parts, strict=True)}
+    return tensors
+
+
 def batch_html(batch: Batch) -> str | None:
     """None for a batch that has no matrix of ids to draw."""
     origin = batch.origin or Origin(None)
-    ids = batch.get(origin.outputs[0].prefix + IDS)
-    if ids is None or getattr(ids, "ndim", 0) != 2:
+    tensors = _unstacked(batch, origin)
+    ids = tensors.get(origin.outputs[0].prefix + IDS)
+    if ids is None or getattr(ids, "ndim", 0) not in (2, 3):
         return None
-    speller = _Speller(origin.library)
-    rows = [_lines(batch, place, origin, speller) for place in range(min(len(ids), _ROWS_OPEN + _ROWS_FOLDED))]
+    speller, sources = _Speller(origin.library), batch.extras.get(SOURCE_ROW, range(len(ids)))
+    shown = range(min(len(ids), _ROWS_OPEN + _ROWS_FOLDED))
+    rows = [_lines(tensors, place, sources[place], origin, speller) for place in shown]
     lines, folded = ([line for row in part for line in row] for part in (rows[:_ROWS_OPEN], rows[_ROWS_OPEN:]))
     kinds = {kind for line in lines + folded for chip in line.chips + line.target for kind in chip.kinds}
     return render(
