@@ -42,6 +42,22 @@ class Pair:
     def check_random_rows(self, rng, count):
         self.check([random_text(rng, self.added) for _ in range(count)])
 
+    def check_decoding(self, rng, count):
+        """Decode the ids of random text, with some swapped for any id, one outside the vocabulary, or an added one."""
+        library = self.engine.library
+        added = [token.id for token in library.added_tokens] or [0]
+        beyond = self.reference.get_vocab_size() + 3
+        rows = self.theirs([random_text(rng, self.added) for _ in range(count)])
+        for row in rows:
+            for _ in range(rng.choice([0, 0, 1, 5])):
+                stray = rng.choice([rng.randrange(beyond), rng.randrange(300), rng.choice(added), beyond])
+                place = rng.randint(0, len(row))
+                row[place : place + rng.randint(0, 1)] = [stray]
+        for skipped in (frozenset(), library.special_ids):
+            theirs = library.decode([[token for token in row if token not in skipped] for row in rows])
+            for row, ours, text in zip(rows, self.engine.decoder.decode_lists(rows, skipped), theirs, strict=True):
+                assert ours == text, row
+
     def check_clipped_rows(self, rng, count):
         """Whatever is read of a long row must be a start, or an end, of the whole. Returns how many were clipped."""
         rows = [random_text(rng, self.added, most=120) + "plenty more words " * 300 for _ in range(count)]
