@@ -3,7 +3,6 @@
 import os
 from collections import UserList
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, Unpack, overload
 
@@ -16,7 +15,7 @@ from tokdata.config.rules import Rules
 from tokdata.config.saving import Reading, save
 from tokdata.config.special import skipped_in_decoding, special_ids
 from tokdata.core.messages import excerpt
-from tokdata.core.planes import IDS, IGNORED
+from tokdata.core.planes import IDS
 from tokdata.core.ragged import Array
 from tokdata.pipeline.batch import Batch
 from tokdata.pipeline.encoded import Encoded
@@ -113,23 +112,18 @@ class Encoder:
         """
         config = self._pipeline.config
         skipped = skipped_in_decoding(config, self._pipeline.rules, self.pad_id) if skip_special_tokens else frozenset()
-        skipped |= {IGNORED}
-        is_matrix = getattr(ids, "ndim", 0) == 2
+        decoder = self._pipeline.engine.decoder
         try:
-            if is_matrix:
-                matrix = np.asarray(ids.cpu() if torch.is_tensor(ids) else ids)
-                is_kept = ~np.isin(matrix, list(skipped))
-                flat, edges = matrix[is_kept].tolist(), [0, *is_kept.sum(1).cumsum().tolist()]
-                rows = [flat[start:end] for start, end in pairwise(edges)]
-            else:
-                values = _plain(ids)
-                values = [_plain(value) for value in values] if isinstance(values, list) else [values]
-                is_matrix = any(isinstance(value, list) for value in values[:1])
-                rows = [[token for token in row if token not in skipped] for row in (values if is_matrix else [values])]
-            texts = config.library.decode(rows)
+            if getattr(ids, "ndim", 0) == 2:
+                return decoder.decode_matrix(np.asarray(ids.cpu() if torch.is_tensor(ids) else ids), skipped)
+            values = _plain(ids)
+            if not isinstance(values, list):
+                values = [values]
+            if values and isinstance(_plain(values[0]), list):
+                return decoder.decode_lists([_plain(row) for row in values], skipped)
+            return decoder.decode_lists([values], skipped)[0]
         except (TypeError, OverflowError):
             raise ValueError("decode takes a row or a matrix of token ids: integers from 0 up, or -100.") from None
-        return texts if is_matrix else texts[0]
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> tuple[str, ...]:
         """Save the tokenizer with its rules, for `Encoder(folder)` and for `AutoTokenizer`. Returns the files' paths.

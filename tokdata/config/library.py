@@ -93,6 +93,11 @@ def normalizer(specs: Sequence[Spec]) -> Callable[[str], str]:
     return with_ordinary_errors(normalize)
 
 
+def decoder(specs: Sequence[Spec]) -> Callable[[list[str]], str]:
+    """Decoders in sequence, as a function from tokens to text."""
+    return _blank(decoder={"type": "Sequence", "decoders": list(specs)}).decoder.decode  # type: ignore[no-any-return]
+
+
 class Library:
     """A private copy of a tokenizer that gives bare ids: no truncation, template or padding."""
 
@@ -144,6 +149,12 @@ class Library:
             step["type"] in ("Split", "Digits", "Punctuation", "FixedLength") and step.get("behavior") != "Removed"
             for step in self.pre_tokenizers
         )
+
+    @property
+    def decoders(self) -> list[Spec] | None:
+        """The steps of decoding, or None if there is no decoder."""
+        spec = component_as_json(self._tokenizer.decoder)
+        return None if spec is None else members(spec)
 
     def option(self, name: str) -> Any:
         """One of the model's settings, or None if a model of its type has no such setting."""

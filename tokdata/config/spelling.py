@@ -22,6 +22,12 @@ def _byte_symbols() -> str:
 
 BYTE_SYMBOLS = _byte_symbols()
 _BYTES = str.maketrans(BYTE_SYMBOLS, bytes(range(256)).decode("latin-1"))
+_ONLY_SYMBOLS = re.compile(f"[{re.escape(BYTE_SYMBOLS)}]*")
+
+
+def bytes_of_symbols(token: str) -> bytes:
+    """The bytes that a byte-level token spells. One with any other character in it stands for its own text."""
+    return token.translate(_BYTES).encode("latin-1") if _ONLY_SYMBOLS.fullmatch(token) else token.encode()
 
 
 class Spelling:
@@ -43,7 +49,7 @@ class Spelling:
         if token in self._added:
             return token.encode()
         if self.is_byte_level:
-            return token.translate(_BYTES).encode("latin-1", "replace")
+            return bytes_of_symbols(token)
         if byte := _FALLBACK.fullmatch(token):
             return bytes.fromhex(byte[1])
         return token.replace(self.space_marker or " ", " ").encode()

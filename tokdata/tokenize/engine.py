@@ -10,6 +10,7 @@ from tokdata.config.library import Library, LibraryError
 from tokdata.config.template import Trim
 from tokdata.core.ragged import Texts, Tokens, lengths_of
 from tokdata.tokenize.bulk import PLAIN, Group, Store, in_chunks
+from tokdata.tokenize.decode import Decoder
 from tokdata.tokenize.long_rows import Clipper, TokenLimit
 from tokdata.tokenize.pieces import NoFastPath, gather, longest_span
 from tokdata.tokenize.plan import Plan, plan
@@ -27,6 +28,7 @@ class Engine:
     def __init__(self, library: Library) -> None:
         self.library = library
         self.whole_rows = WholeRows(library)
+        self.decoder = Decoder(library)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self.library,)
