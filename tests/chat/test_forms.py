@@ -43,6 +43,10 @@ FORMS = {
         {"messages": [user("Tide?"), assistant(None, function_call=call("tide", WRITTEN)["function"])]},
         WITH_CALL[:2],
     ),
+    "arguments encoded twice": (
+        {"messages": [user("Tide?"), assistant("", tool_calls=[call("tide", json.dumps(WRITTEN))])]},
+        WITH_CALL[:2],
+    ),
     "ShareGPT": ({"conversations": SHAREGPT}, WITH_CALL),
     "JSON text": ({"conversations": json.dumps(SHAREGPT)}, WITH_CALL),
     **{

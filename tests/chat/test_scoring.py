@@ -7,7 +7,7 @@ from tests.helpers.chats import STYLES, chat, chat_tokenizer, scored_runs
 from tests.helpers.checks import batches, lists, real
 from tests.helpers.published import assistant, byte_tokenizer, call, published, tool, user
 from tests.helpers.shapes import HUB
-from tokdata import Chat, Collator, Encoder, TokenBatchSampler, TokenizingDataset, TokenizingStream
+from tokdata import Chat, Collator, Encoder, Preference, TokenBatchSampler, TokenizingDataset, TokenizingStream
 
 RESULT = {"role": "tool", "name": "f", "content": "1"}
 
@@ -200,3 +200,20 @@ def test_conversations_with_labels_and_no_task(tmp_path):
     assert real(encoder([row["messages"] for row in rows])) == expected
     assert encoder.mapper("messages")({"messages": rows[0]["messages"]})["input_ids"] == expected[0]
     assert dataset.report().to_dict()["rows"] == 2
+
+
+@pytest.mark.parametrize(("name", "start"), [("llama3_1", "<BOS>"), ("gemma3", "<BOS>"), ("qwen2", "")])
+def test_a_long_conversation_keeps_its_start_token_and_its_end(name, start):
+    tokenizer, question, answer = published(name), chat("word " * 50), [assistant("Yes.")]
+    encoder = Encoder(tokenizer, max_length=60)
+    rated = encoder([question + answer])
+    pair = Collator(encoder, task=Preference())(
+        [{"prompt": question, "chosen": answer, "rejected": [assistant("No.")]}]
+    )
+    assert real(pair)[0] == real(rated)[0]  # So a reward model is served as it was trained.
+    whole = tokenizer.apply_chat_template(question + answer, return_dict=False)
+    prompt = tokenizer.apply_chat_template(question, add_generation_prompt=True, return_dict=False)
+    first = tokenizer.encode(start)
+    assert real(rated) == [first + whole[len(first) - 60 :]]
+    assert real(encoder.prompts(question)) == [first + prompt[len(first) - 60 :]]
+    assert real(Encoder(encoder, truncation_side="right")([question + answer])) == [whole[:60]]

@@ -111,3 +111,16 @@ def test_a_mask_that_trainer_would_remove_is_an_error(tokenizer, tmp_path):
     model, collate = model_of(AutoModelForCausalLM, tokenizer), Collator(tokenizer, task=CausalLM())
     with pytest.raises(ValueError, match="Trainer has removed the column 'completion_mask'"):
         Trainer(model, TrainingArguments(tmp_path, **QUIET), collate, rows).train()
+
+
+def test_the_trainer_of_the_docs_accumulates_and_evaluates(recipes, tokenizer, tmp_path):
+    dataset = TokenizingDataset(CHATS, tokenizer, task=Preference())
+    model, reference = (model_of(AutoModelForCausalLM, tokenizer, seed) for seed in range(2))
+    expected = recipes["dpo_loss"](model, reference, dataset.collate(dataset[:])).item()
+    sizes = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 2}
+    arguments = TrainingArguments(tmp_path, remove_unused_columns=False, **sizes, **QUIET)
+    trainer = recipes["DPOTrainer"](model, reference, arguments, dataset.collate, dataset)
+    assert trainer.evaluate(dataset)["eval_loss"] == pytest.approx(expected, rel=1e-4)
+    assert trainer.train().training_loss == pytest.approx(expected, rel=1e-4)
+    with pytest.raises(ValueError, match="rejected answers too"):
+        Trainer(model, arguments, dataset.collate, dataset).train()

@@ -54,7 +54,7 @@ def test_a_completion_of_messages_scores_only_the_answer(tmp_path):
         for kind in (TokenizingDataset, TokenizingStream):
             assert lists(batches(kind(source, tokenizer, task=task))[0]) == expected
     cut = Collator(tokenizer, task=task, max_length=18)([row])
-    assert real(cut) == [expected["input_ids"][0][-18:]]
+    assert real(cut) == [expected["input_ids"][0][:1] + expected["input_ids"][0][-17:]]
 
 
 PAIRS = {

@@ -191,3 +191,12 @@ def test_a_saved_tokenizer_gives_the_type_ids_of_pairs(tmp_path):
     dataset = TokenizingDataset([{"text": "a", "options": ["b", "c"]}], library_tokenizer("bert"), task=TASK)
     dataset.collate.tokenizer.save_pretrained(tmp_path)
     assert dict(AutoTokenizer.from_pretrained(tmp_path)(["a", "a"], ["b", "c"])) == lists(dataset[0])
+
+
+@pytest.mark.parametrize("choices", ["choices", ["first", "second"]])
+def test_a_label_may_be_the_text_of_the_right_choice(choices):
+    rows = [{"text": "a", "choices": [x, y], "first": x, "second": y, "y": "b"} for x, y in ("ba", "ab")]
+    options = {"text": "text", "labels": "y", "task": MultipleChoice(choices)}
+    assert Collator("wordlevel", **options)(rows)["labels"].tolist() == [0, 1]
+    with pytest.raises(ValueError, match=r"row 1 is 'B', which is not the text.* classes="):
+        TokenizingDataset([rows[0], rows[1] | {"y": "B"}], "wordlevel", **options)

@@ -98,3 +98,16 @@ def test_the_view_and_the_report():
     figures = dataset.report().to_dict()
     assert figures["tokens"] == masks.sum()
     assert figures["padding"]["longest"] == pytest.approx(1 - masks.float().mean().item())
+
+
+@pytest.mark.parametrize(
+    ("rules", "options", "cause"),
+    [({"add_tokens": ["new-token"]}, {}, "another vocabulary"), ({}, {"prompts": {"q": "query: "}}, "prompts=")],
+)
+def test_what_the_saved_model_would_not_do_is_refused(model, rules, options, cause, tmp_path):
+    arguments = SentenceTransformerTrainingArguments(tmp_path, max_steps=1, use_cpu=True, **options)
+    collate = Collator(model.tokenizer, task=TASK, max_length=20, **rules)
+    raw = datasets.Dataset.from_list(ROWS)
+    loss = losses.MultipleNegativesRankingLoss(model)
+    with pytest.raises(ValueError, match=cause):
+        SentenceTransformerTrainer(model, arguments, raw, loss=loss, data_collator=collate).train()

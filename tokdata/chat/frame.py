@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from itertools import takewhile
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
@@ -36,6 +37,8 @@ class Frame(NamedTuple):
     """What opens the assistant's turn after a tool's result."""
     answer: Ending
     call: Ending
+    first_markers: tuple[str, ...]
+    """The added tokens that start every conversation and no later turn, such as "<bos>"."""
     turn_markers: frozenset[str]
     """The added tokens that open or close a turn."""
 
@@ -87,8 +90,17 @@ class _Learner:
         around_turns = [*system, opening, between, last, full_prompt, call.within, header_after_result]
         turn_markers = {marker for text in around_turns for marker in self._marker.findall(text)}
         turn_markers = {marker for marker in turn_markers if not _REASONING_MARKER.search(marker)}
+        in_front = self._markers_at_start(_shared(head, system[0]), self._template.markers)
+        first_markers = takewhile(lambda marker: marker not in between + opening, self._marker.findall(in_front))
         return Frame(
-            prompt, full_prompt.removeprefix(prompt), header, header_after_result, answer, call, frozenset(turn_markers)
+            prompt=prompt,
+            rest_of_prompt=full_prompt.removeprefix(prompt),
+            header=header,
+            header_after_result=header_after_result,
+            answer=answer,
+            call=call,
+            first_markers=tuple(first_markers),
+            turn_markers=frozenset(turn_markers),
         )
 
     def _start_of_every_turn(self, full_prompt: str, *openings: str) -> str:

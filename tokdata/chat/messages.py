@@ -46,10 +46,12 @@ class WrittenArguments(dict[str, Any]):
     _text: str
 
     @classmethod
-    def of(cls, text: str) -> Any:
+    def of(cls, text: str) -> "WrittenArguments":
         value = _from_json(text, "arguments of a tool call") if text.strip() else {}
+        if isinstance(value, str):  # Some published rows were encoded twice.
+            return cls.of(value)
         if not isinstance(value, dict):
-            return value
+            raise ChatError(f"has {excerpt(text)} as the arguments of a tool call, which is not an object.")
         arguments = cls(value)
         arguments._text = text
         return arguments

@@ -33,6 +33,7 @@ class ChatFormat:
     def __init__(self, template: ChatTemplate, config: Config, *, keeps_markers_as_text: bool) -> None:
         self._template = template
         self._frame = frame = learn_frame(template)
+        self.first_markers = frame.first_markers if frame else ()
         self._find_places = PlaceFinder(template)
         self._find_turns = TurnFinder(template, frame)
         # Of a template that cannot be learned, any special token may open or close a turn.
@@ -120,6 +121,10 @@ class ChatRenderer:
     @cached_property
     def _formats(self) -> dict[tuple[bool, str], ChatFormat]:
         return {}
+
+    @property
+    def first_markers(self) -> tuple[str, ...]:
+        return self._format(has_tools=False, variables={}).first_markers
 
     def format_and_tools(self, row: ChatRow) -> tuple[ChatFormat, Any]:
         variables: Mapping[str, Any] = {}

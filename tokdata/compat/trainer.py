@@ -18,6 +18,15 @@ def takes_labels_away(trainer: Any) -> bool:
     return trainer.label_smoother is not None or getattr(trainer, "compute_loss_func", None) is not None
 
 
+def uses_models_own_loss(trainer: Any) -> bool:
+    """Whether there is a `Trainer`, and nothing that the user wrote stands between a batch and the model's loss."""
+    if trainer is None or getattr(trainer, "compute_loss_func", None) is not None:
+        return False
+    steps = (trainer.compute_loss, trainer.training_step)
+    owners = [*(getattr(step, "__module__", "") for step in steps), type(trainer.model).__module__]
+    return all(str(owner).startswith(("transformers.", "peft.")) for owner in owners)
+
+
 def check_nothing_asked_for(left_out: Collection[object]) -> None:
     """Refuse to leave out a column that the model's `forward` names. It would arrive as None, with no word said."""
     model = getattr(calling_trainer(), "model", None) if left_out else None

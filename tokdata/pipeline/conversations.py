@@ -10,9 +10,11 @@ from tokdata.chat.columns import ChatColumns, ChatRow
 from tokdata.chat.messages import ChatError, EmptyMessageError, Message, is_scored, messages_of, with_system
 from tokdata.chat.places import Span
 from tokdata.chat.renderer import ChatFormat, ChatRenderer, Rendered
+from tokdata.config.template import FIRST, SECOND
 from tokdata.core.messages import number, numbered_by
 from tokdata.core.planes import IGNORED
-from tokdata.core.ragged import Array, Texts, Tokens, positions_in
+from tokdata.core.ragged import Array, Segments, Texts, Tokens, lengths_of, positions_in
+from tokdata.layout.write import joined
 from tokdata.pipeline.rows import Rows
 from tokdata.pipeline.tools import Tools
 from tokdata.tokenize.spans import token_spans
@@ -92,6 +94,29 @@ class Conversations:
         except ChatError as error:
             raise ValueError(f"Row {number(place)} {error}") from None
         return self._labelled(texts, tokens, [Rendered(text, spans)])
+
+    def without_starts(self, tokens: Tokens, lengths: Array) -> Tokens:
+        """Each row cut from the left to its length, except that it keeps a start token such as "<bos>".
+
+        Many models give nonsense without theirs.
+        """
+        first_counts = np.clip(lengths - 1, 0, len(self.renderer.first_markers))
+        first, rest = (
+            tokens.cut_to(first_counts, from_left=False),
+            tokens.cut_to(lengths - first_counts, from_left=True),
+        )
+        return joined([FIRST, SECOND], first, rest)
+
+    def fit_by_their_ends(self, rows: Rows, tokens: Tokens) -> Segments:
+        """Cut conversations that have no labels. Their ends are what a model answers or rates, so those stay."""
+        tools = self.tools
+        truncator = tools.first_layout.steps(pair=False).truncator
+        if truncator and not truncator.rule.windows and tools.rules.get("truncation_side") != "right":
+            lengths = lengths_of(tokens.bounds)
+            if (is_cut := lengths > truncator.budget).any():
+                tools.loss.report_cut(truncator.rule, rows, rows.numbers[is_cut.argmax()])
+                tokens = self.without_starts(tokens, np.minimum(lengths, truncator.budget))
+        return tools.fit(rows, tokens)
 
     def typed_texts(self, rows: Rows) -> Texts:
         """For the report: what the rows' messages themselves say."""

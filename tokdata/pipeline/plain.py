@@ -59,7 +59,7 @@ class _BoundPlainTask(BoundTask):
         tools = self._chats.tools
         made, tokens = self._chats.tokenize(rows, self._rendered(rows), with_labels=False)
         with numbered_by(rows.numbers):
-            items = tools.templated(tools.fit(made, tokens))
+            items = tools.templated(self._chats.fit_by_their_ends(made, tokens))
         return items._replace(rows=rows.numbers[items.rows])
 
     def _rendered(self, rows: Rows) -> list[Rendered]:

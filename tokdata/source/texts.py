@@ -38,7 +38,11 @@ def _checked(value: object, row: int, where: str) -> bytes:
         return b""
     if not isinstance(value, str):
         remedy = "Decode it first." if isinstance(value, bytes) else "Convert it with str() if it is meant as text."
-        remedy = "A list of words needs task=WordLabels()." if isinstance(value, list) else remedy
+        remedy = (
+            "Words need task=WordLabels(). For other lists, put each text in a column."
+            if isinstance(value, list)
+            else remedy
+        )
         raise TypeError(f"Row {number(row)}{where} is {type(value).__name__} {excerpt(value)}, not text. {remedy}")
     try:
         return value.encode()

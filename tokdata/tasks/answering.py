@@ -62,11 +62,13 @@ def split_at(tokens: Tokens, prompt_lengths: Array) -> tuple[Tokens, Tokens]:
     return prompts, tokens.cut_to(lengths_of(tokens.bounds) - prompt_lengths, from_left=True)
 
 
-def cut_and_joined(rows: Rows, tools: Tools, prompts: Tokens, answers: Sequence[Tokens]) -> list[Tokens]:
+def cut_and_joined(
+    rows: Rows, tools: Tools, prompts: Tokens, answers: Sequence[Tokens], chats: Conversations | None = None
+) -> list[Tokens]:
     """The prompts before each of their answers, so that the longest fits.
 
     A row that is too long gives up its prompt first, but keeps up to half of the room for it. Then the answers lose
-    their ends.
+    their ends. `chats` is given if the rows are conversations.
     """
     truncator = tools.first_layout.steps(pair=False).truncator
     if truncator is not None and not truncator.rule.windows:
@@ -77,7 +79,10 @@ def cut_and_joined(rows: Rows, tools: Tools, prompts: Tokens, answers: Sequence[
         if is_cut.any():
             tools.loss.report_cut(truncator.rule, rows, rows.numbers[is_cut.argmax()])
             prompt_lengths = np.minimum(prompt_lengths, np.maximum(budget // 2, budget - longest_answers))
-            prompts = prompts.cut_to(prompt_lengths, truncator.rule.from_left)
+            if chats is not None and truncator.rule.from_left:
+                prompts = chats.without_starts(prompts, prompt_lengths)
+            else:
+                prompts = prompts.cut_to(prompt_lengths, truncator.rule.from_left)
             room = budget - prompt_lengths
             answers = [own.cut_to(np.minimum(lengths_of(own.bounds), room), from_left=False) for own in answers]
     # Copied first, since the prompts' array may be far larger than the part that is left of them.

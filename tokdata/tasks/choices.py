@@ -45,6 +45,8 @@ class MultipleChoice(Task):
     pad_to: int | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.pad_to, str):
+            raise TypeError(f"MultipleChoice takes its columns as one list: [{self.choices!r}, {self.pad_to!r}].")
         if not isinstance(self.choices, str):
             columns = tuple(self.choices) if isinstance(self.choices, Sequence) else ()
             if len(columns) < 2 or not all(isinstance(column, str) for column in columns):
@@ -97,7 +99,11 @@ class _BoundMultipleChoice(BoundTask):
         else:
             counts = np.full(reader.size, len(self.spec.columns))
         if wanted is not None:
-            labels = labels or read_labels(table, wanted, reader.selection.classes, reader.selection.declared)
+            labels = (
+                labels
+                or _labels_by_text(reader)
+                or read_labels(table, wanted, reader.selection.classes, reader.selection.declared)
+            )
             reader.note_size(" of labels", len(labels.values))
             reader.check_sizes()
             reader.labels = checked_labels(labels, counts, width=len(reader.texts) - 1)
@@ -185,6 +191,30 @@ def _labels_by_name(reader: ColumnReader, choices: Column, where: str) -> Labels
     places[row_of_each[matches]] = matches - bounds[row_of_each[matches], 0]
     places[missing] = IGNORED
     return Labels(places, places == IGNORED, None if classes is None else list(classes))
+
+
+def _labels_by_text(reader: ColumnReader) -> Labels | None:
+    """For labels that are the right choice's own text: its place in each row. None if they are numbers or classes."""
+    table, wanted = reader.table, reader.selection.labels
+    if reader.selection.classes is not None or not isinstance(wanted, str):
+        return None
+    column = table.values(table.find(wanted, "labels"))
+    if not holds_text(column):
+        return None
+    reader.note_size(" of labels", len(column))
+    reader.check_sizes()
+    rows = np.arange(len(column))
+    choices = zip(*(texts.take(rows).strings() for role, texts in reader.texts.items() if role != "text"), strict=True)
+    places = np.full(len(rows), IGNORED, np.int64)
+    for row, (answer, own) in enumerate(zip(_as_strings(column).to_pylist(), choices, strict=True)):
+        if answer in own and answer:
+            places[row] = own.index(answer)
+        elif answer and any(own):
+            raise ValueError(
+                f"The label of row {number(row)} is {excerpt(answer)}, which is not the text of any of its choices. If "
+                "labels name a choice's place, list them in the order of the places, as in classes=['A', 'B', 'C']."
+            )
+    return Labels(places, places == IGNORED, None)
 
 
 def _as_strings(column: Column) -> pa.Array:

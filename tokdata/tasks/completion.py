@@ -102,7 +102,7 @@ class _BoundCompletion(BoundAnswering):
         made, whole = chats.tokenize(rows, chats.each(rows, self._render, NOTHING), with_labels=True)
         with numbered_by(rows.numbers):
             prompts, answers = split_at(whole, unscored_starts(whole))
-            (tokens,) = cut_and_joined(made, chats.tools, prompts, [answers])
+            (tokens,) = cut_and_joined(made, chats.tools, prompts, [answers], chats)
             items = scored_items(made, tokens, chats.tools)
         return items._replace(rows=rows.numbers[items.rows])
 

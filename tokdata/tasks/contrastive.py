@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+import torch
+
+from tokdata.compat.optional import is_a
+from tokdata.compat.trainer import calling_trainer
 from tokdata.core.messages import excerpt
 from tokdata.core.ragged import Tokens
 from tokdata.pipeline.rows import Rows
@@ -70,3 +74,20 @@ class _BoundContrastive(BoundTask):
         for output in self.spec.outputs:
             tokens[output.name] = tools.tokenize(rows, output.column, limit=tools.token_limit(output.name))
         return tokens
+
+    def finish(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """A sentence-transformers model is saved with its own tokenizer, and would then read text otherwise."""
+        trainer = calling_trainer()
+        if not is_a(getattr(trainer, "model", None), "sentence_transformers", "SentenceTransformer"):
+            return tensors
+        if getattr(trainer.args, "prompts", None):
+            raise ValueError(
+                "The trainer's prompts= would have no effect under this collator. Write each prefix as a template, "
+                "as in Contrastive('query: {question}', 'passage')."
+            )
+        if len(trainer.model.tokenizer) != self.tools.config.library.size(with_added_tokens=True):
+            raise ValueError(
+                "The collator has another vocabulary than the model's own tokenizer, which is the one that is saved. "
+                "Add tokens with model.tokenizer.add_tokens(...), and then give that tokenizer to the collator."
+            )
+        return tensors

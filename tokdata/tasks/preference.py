@@ -9,6 +9,7 @@ import torch
 from tokdata.chat.columns import BESIDE_MESSAGES, USUAL_NAMES, ChatColumns, ChatRow, holds_messages
 from tokdata.chat.messages import ASSISTANT, SYSTEM, USER, ChatError, Message, with_system
 from tokdata.chat.renderer import ChatFormat, Rendered
+from tokdata.compat.trainer import calling_trainer, uses_models_own_loss
 from tokdata.core.jit import kernel
 from tokdata.core.messages import number, numbered_by
 from tokdata.core.ragged import Array, Templated, Texts, Tokens, lengths_of, positions_in
@@ -101,7 +102,8 @@ class _BoundPreference(BoundAnswering):
             answers = [split_at(side, prompt_lengths)[1] for side in sides]
             usable = self._usable(prompt_lengths, answers, needs_prompt=rows.task_data == _SHARED)
             items = {}
-            for side, tokens in zip(SIDES, cut_and_joined(made, tools, prompts, answers), strict=True):
+            joined = cut_and_joined(made, tools, prompts, answers, self.chats if are_chats else None)
+            for side, tokens in zip(SIDES, joined, strict=True):
                 own = tools.layouts[side].templated(tools.fit(made, tokens, output=side).take(usable))
                 items[side] = own._replace(rows=rows.numbers[usable])
         return items
@@ -159,6 +161,11 @@ class _BoundPreference(BoundAnswering):
 
     def finish(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """Stacks the sides, so that one call of the model gives both."""
+        if uses_models_own_loss(calling_trainer()):
+            raise ValueError(
+                "Trainer's own loss would teach the model the rejected answers too. Override compute_loss with a loss "
+                "that compares the two sides, as docs/preferences.md shows."
+            )
         settings = self.tools.settings
         stacked = {}
         for name, pad in pad_values(settings).items():

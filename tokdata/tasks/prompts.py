@@ -61,5 +61,5 @@ class _BoundChatPrompts(BoundTask):
         self._chats.renderer.clock.reset()  # An encoder may serve prompts for days.
         made, tokens = self._chats.tokenize(rows, self._chats.each(rows, self._render, NOTHING), with_labels=False)
         with numbered_by(rows.numbers):
-            prompts = self.tools.fit(made, tokens)
+            prompts = self._chats.fit_by_their_ends(made, tokens)
         return prompts._replace(rows=rows.numbers[prompts.rows])
