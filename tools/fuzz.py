@@ -13,6 +13,7 @@ from pathlib import Path
 import pyarrow.parquet
 
 from tests.helpers.differential import Pair, in_contexts, random_config
+from tests.helpers.regexes import check_random_regex
 from tests.helpers.shapes import SHAPES, config_text
 from tokdata.tokenize import table
 
@@ -24,6 +25,7 @@ def in_batches(pair, rows):
 
 def fuzz(minutes, seed):
     deadline, rounds, fast = time.monotonic() + 60 * minutes, 0, 0
+    automata = 0
     default_cap = table.MAX_BYTES
     while time.monotonic() < deadline:
         rng = random.Random(f"{seed} {rounds}")
@@ -38,8 +40,9 @@ def fuzz(minutes, seed):
         except BaseException:
             print(f"Round {rounds} of seed {seed}:", str(json.loads(config) | {"model": ...})[-3000:])
             raise
+        automata += sum(check_random_regex(rng) for _ in range(4))
         rounds, fast = rounds + 1, fast + pair.engine.is_fast
-    print(f"{rounds} configs, {fast} of them on a fast path: no difference")
+    print(f"{rounds} configs, {fast} of them on a fast path, and {automata} regexes alone: no difference")
 
 
 def main():

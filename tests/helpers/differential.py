@@ -7,7 +7,8 @@ from tokenizers import AddedToken, Regex, Tokenizer
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
 
-from tests.helpers.shapes import CLIP, DEEPSEEK, GPT4O, LLAMA3, QWEN, config_text
+from tests.helpers.regexes import BEHAVIORS, random_regex
+from tests.helpers.shapes import ATOMS, BLOOM, CLIP, DEBERTA_SPACES, DEEPSEEK, GPT4O, LLAMA3, QWEN, TEKKEN, config_text
 from tests.helpers.text import FRAGMENTS, WORDS, random_text
 from tokdata.config.library import Library
 from tokdata.core.ragged import Texts
@@ -96,15 +97,20 @@ def random_config(rng):
         norm.BertNormalizer(flag(), flag(), rng.choice([None, True, False]), flag()), norm.Strip(flag(), flag()),
         norm.Prepend(rng.choice(["▁", " ", "ab"])),
         norm.Replace(rng.choice([" ", "'", "''", "aa", "é"]), rng.choice(["", "▁", "x y"])),
-        norm.Replace(Regex(rng.choice([" {2,}", r"\s+", " +"])), rng.choice(["", " ", "▁"])),
+        norm.Replace(Regex(rng.choice([" {2,}", r"\s+", " +", DEBERTA_SPACES])), rng.choice(["", " ", "▁"])),
+        norm.Replace(Regex(random_regex(rng)), rng.choice(["", " ", "x▁"])),
         Tokenizer.from_str(config_text("t5")).normalizer if rng.random() < 0.3 else norm.NFC(),
     ]  # fmt: skip
-    pattern = Regex(rng.choice([LLAMA3, QWEN, GPT4O, CLIP, *DEEPSEEK]))
+    pattern = Regex(rng.choice([LLAMA3, QWEN, GPT4O, TEKKEN, CLIP, BLOOM, ATOMS, *DEEPSEEK]))
+    other = rng.choice([pattern, Regex(random_regex(rng)), Regex(r"\s+"), rng.choice(["", " ", "e", "aa", "'s", "."])])
     splitters = [
         pre.Whitespace(), pre.WhitespaceSplit(), pre.BertPreTokenizer(), pre.Digits(flag()),
         pre.Punctuation(rng.choice(["isolated", "contiguous", "removed"])), pre.Split(pattern, "isolated", flag()),
         pre.Split(pattern, "isolated"), pre.Split(pattern, "removed", invert=True),
         pre.Metaspace(prepend_scheme=rng.choice(["always", "first", "never"]), split=flag()),
+        pre.Split(other, rng.choice(BEHAVIORS), flag()), pre.Split(Regex(random_regex(rng)), rng.choice(BEHAVIORS)),
+        rng.choice([pre.CharDelimiterSplit(rng.choice(" e中")), pre.FixedLength(rng.randint(1, 6))]),
+        pre.ByteLevel(flag(), use_regex=flag()),
     ]  # fmt: skip
     last = [pre.ByteLevel(flag(), use_regex=flag())] if shape in ("llama3", "qwen") or rng.random() < 0.1 else []
     tokenizer.normalizer = norm.Sequence(rng.sample(normalizers, rng.choice([0, 0, 1, 1, 2, 3])))

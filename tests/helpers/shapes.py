@@ -46,6 +46,13 @@ DEEPSEEK = [
     "| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
 ]
 CLIP = r"<\|startoftext\|>|<\|endoftext\|>|'s|'t|'re|'ve|'m|'ll|'d|[\p{L}]+|[\p{N}]|[^\s\p{L}\p{N}]+"
+TEKKEN = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*"
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+BLOOM = r" ?[^(\s|[.,!?…。，、।۔،])]+"
+DEBERTA_SPACES = r"\s{2,}|[\n\r\t]"
+ATOMS = r"(\[[^\]]+]|Br?|Cl?|N|O|S|P|F|I|b|c|n|o|s|p|\(|\)|\.|=|#|-|\+|\\|\/|:|~|@|\?|>>?|\*|\$|\%[0-9]{2}|[0-9])"
 SPECIALS = ["<pad>", "<s>", "</s>", "<unk>"]
 BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 
@@ -160,6 +167,26 @@ def clip():
     return tokenizer
 
 
+def falcon():
+    digits = [pre.Digits(), pre.Split(Regex("[0-9][0-9][0-9]"), "isolated")]
+    return byte_bpe(splitter=pre.Sequence([pre.Punctuation("contiguous"), pre.ByteLevel(False), *digits]))
+
+
+def deberta():
+    normalizer = norm.Sequence([norm.Replace(Regex(DEBERTA_SPACES), " "), norm.NFC(), norm.Strip(left=False)])
+    splitter = pre.Sequence([pre.Metaspace()])
+    tokenizer = train(models.Unigram(), trainers.UnigramTrainer, normalizer, splitter, 900, unk_token="<unk>")
+    tokenizer.post_processor = template("<s> $A </s>", "<s> $A </s> $B:1 </s>:1")
+    return tokenizer
+
+
+def atoms():
+    splitter = pre.Split(Regex(ATOMS), "isolated")
+    tokenizer = train(models.WordLevel(unk_token="<unk>"), trainers.WordLevelTrainer, None, splitter)
+    tokenizer.post_processor = template("<s> $A </s>", "<s> $A </s> $B:1 </s>:1")
+    return tokenizer
+
+
 def with_added_tokens(tokenizer):
     tokenizer.add_special_tokens([AddedToken("<l>", lstrip=True), AddedToken("<r>", rstrip=True), "<raw>", "<ra"])
     tokenizer.add_tokens([
@@ -216,6 +243,11 @@ BUILT = {
     "qwen": lambda: byte_bpe(QWEN, normalizer=norm.NFC()),
     "gpt4o": lambda: byte_bpe(GPT4O, ignore_merges=True),
     "deepseek": lambda: byte_bpe(*DEEPSEEK, normalizer=norm.Sequence([])),
+    "tekken": lambda: byte_bpe(TEKKEN, ignore_merges=True),
+    "bloom": lambda: byte_bpe(BLOOM),
+    "falcon": falcon,
+    "deberta": deberta,
+    "atoms": atoms,
     "llama2": lambda: sentencepiece_bpe(norm.Sequence([norm.Prepend("▁"), norm.Replace(" ", "▁")])),
     "mistral": lambda: sentencepiece_bpe(splitter=pre.Metaspace(prepend_scheme="first", split=False)),
     "gemma": lambda: sentencepiece_bpe(norm.Replace(" ", "▁"), pre.Split(" ", "merged_with_previous")),

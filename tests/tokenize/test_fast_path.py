@@ -24,11 +24,11 @@ from tokdata.tokenize.models import wordpiece
 
 PATHS = {
     "character table": "smiles bytelevel stripped",
-    "piece table, WordLevel kernel": "wordlevel large-ids",
+    "piece table, WordLevel kernel": "wordlevel large-ids atoms",
     "piece table, WordPiece kernel": "bert bert-cased mbert minilm mpnet wordpiece-added",
-    "piece table, Unigram kernel": "t5 xlmr albert unigram-bytes",
+    "piece table, Unigram kernel": "t5 xlmr albert unigram-bytes deberta",
     "piece table, BPE kernel": "roberta gpt2 bart whisper smollm2 modernbert llama3 qwen gpt4o deepseek llama2 "
-    "mistral gemma fused-unknowns prefix-space",
+    "mistral gemma fused-unknowns prefix-space tekken bloom falcon",
     "piece table, new pieces from the library": "clip vanishing",
     "library (no kernel for the pre-tokenizer UnicodeScripts)": "unlisted",
 }
@@ -40,7 +40,7 @@ SMALL = ["wordpiece-added", "llama3", "gpt4o", "deepseek", "llama2", "albert"]
 def test_each_shape_takes_its_path_and_stops_early_in_long_rows(shape):
     pair = Pair(config_text(shape))
     assert pair.engine.path == PATH_OF[shape]
-    assert (pair.check_clipped_rows(random.Random(0), 10) > 0) == (shape != "unlisted")
+    assert (pair.check_clipped_rows(random.Random(0), 10) > 0) == (shape not in ("unlisted", "atoms"))
 
 
 def test_the_guard_turns_to_the_library_and_says_why(monkeypatch):
@@ -57,7 +57,7 @@ def test_code_points_in_context(shape):
     Pair(config_text(shape)).check(in_contexts(codes))
 
 
-@pytest.mark.parametrize("shape", ["llama3", "gpt4o", "deepseek", "prefix-space", "clip"])
+@pytest.mark.parametrize("shape", ["llama3", "gpt4o", "tekken", "deepseek", "prefix-space", "clip"])
 def test_every_short_string_of_the_classes_that_patterns_tell_apart(shape):
     pair = Pair(config_text(shape))
     pair.check(all_strings("sT中\u03011'./ \n\t\x01", 4) + all_strings("s'. \n", 6))

@@ -11,10 +11,13 @@ from tokdata.tokenize.models.unigram import Unigram
 from tokdata.tokenize.models.wordpiece import WordPiece
 from tokdata.tokenize.models.words import AfterSteps, AskLibrary, WordModel
 from tokdata.tokenize.pieces import NoFastPath, Pieces, Step
+from tokdata.tokenize.regex.syntax import ANY_CHAR, Char, Repeat, Tree, literal, parse
 from tokdata.tokenize.steps.added import FindAddedTokens
 from tokdata.tokenize.steps.edit import Prepend, ReplaceLiteral, ReplaceRuns, Strip
 from tokdata.tokenize.steps.normalize import map_chars
 from tokdata.tokenize.steps.patterns import GPT2, PATTERNS, SplitByPattern
+from tokdata.tokenize.steps.regex import ReplaceRegex, SplitByRegex
+from tokdata.tokenize.steps.spell_bytes import spell_bytes
 from tokdata.tokenize.steps.split import SplitBefore, SplitByClass
 from tokdata.tokenize.table import PieceTable
 from tokdata.tokenize.trie import LARGEST_VALUE
@@ -23,6 +26,9 @@ _CHAR_MAPS = ("BertNormalizer", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", "Nmt"
 # The regexes that match a run of one character: that character as a regex, and the shortest run that matches.
 _RUNS = {" {2,}": (" ", 2), " +": (" ", 1), r"\s+": (r"\s", 1)}
 _DEEPSEEK_CJK = "[一-龥\u3040-ゟ゠-ヿ]+"
+# These match only runs of one class, so a long row can be clipped under them.
+_BLOOM = r" ?[^(\s|[.,!?…。，、।۔،])]+"
+_DEBERTA_SPACES = r"\s{2,}|[\n\r\t]"
 
 
 class Plan(NamedTuple):
@@ -31,6 +37,11 @@ class Plan(NamedTuple):
     name: str
     steps: list[Step]
     model: Callable[[Pieces, int], Tokens]
+
+    @property
+    def can_clip(self) -> bool:
+        """Whether a part of a row gives the same pieces as the whole row does, but for a few at the edge."""
+        return all(step.is_local for step in self.steps if isinstance(step, SplitByRegex | ReplaceRegex))
 
 
 def plan(library: Library) -> Plan:
@@ -79,10 +90,12 @@ def _normalizer(spec: Spec) -> Iterator[Step]:
     match spec:
         case {"type": kind} if kind in _CHAR_MAPS:
             yield map_chars(spec)
-        case {"type": "Replace", "pattern": {"String": literal}, "content": content} if literal:
-            yield map_chars(spec) if len(literal) == 1 else ReplaceLiteral(literal, content)
+        case {"type": "Replace", "pattern": {"String": string}, "content": content} if string:
+            yield map_chars(spec) if len(string) == 1 else ReplaceLiteral(string, content)
         case {"type": "Replace", "pattern": {"Regex": pattern}, "content": content} if pattern in _RUNS:
             yield ReplaceRuns(*_RUNS[pattern], content)
+        case {"type": "Replace", "pattern": {"Regex": pattern}, "content": content}:
+            yield ReplaceRegex(parse(pattern), content, is_local=pattern == _DEBERTA_SPACES)
         case {"type": "Prepend", "prepend": prefix}:
             yield Prepend(prefix, unless_present=False)
         case {"type": "Strip"}:
@@ -95,19 +108,24 @@ def _pre_tokenizer(library: Library, place: int) -> Iterator[Step]:
     """The steps that reproduce the pre-tokenizer at `place` in the config's sequence."""
     spec = library.pre_tokenizers[place]
     is_first = place == 0
+    is_last = place == len(library.pre_tokenizers) - 1
     sees_raw_text = is_first and not library.normalizers
     match spec:
-        case {"type": "Whitespace" | "WhitespaceSplit"} | {"type": "Punctuation", "behavior": "Contiguous" | "Removed"}:
+        case {"type": "Whitespace" | "WhitespaceSplit"}:
             yield SplitByClass(spec, isolates=False)
-        case {"type": "BertPreTokenizer"} | {"type": "Punctuation", "behavior": "Isolated"}:
+        case {"type": "BertPreTokenizer"}:
             yield SplitByClass(spec, isolates=True)
+        case {"type": "Punctuation", "behavior": "Contiguous" | "Removed" | "Isolated" as behavior}:
+            yield SplitByClass(spec, isolates=behavior == "Isolated", makes_words=is_last)
         case {"type": "Digits"}:
             yield SplitByClass(spec, isolates=spec["individual_digits"], makes_words=False)
-        case {"type": "ByteLevel"} if place == len(library.pre_tokenizers) - 1:
+        case {"type": "ByteLevel"}:
             if spec["add_prefix_space"]:
                 yield Prepend(" ", unless_present=True)
             if spec["use_regex"]:
                 yield SplitByPattern(GPT2)
+            if not is_last:
+                yield spell_bytes
         # "first" marks only the piece that starts the original text, and an earlier step may have removed that.
         case {"type": "Metaspace", "prepend_scheme": scheme} if scheme != "first" or sees_raw_text:
             marker = spec["replacement"]
@@ -120,18 +138,36 @@ def _pre_tokenizer(library: Library, place: int) -> Iterator[Step]:
         case {"type": "Split", "pattern": {"String": " "}, "invert": False} if is_first and _has_no_spaces(library):
             pass  # There is nothing to split at.
         case {"type": "Split", "pattern": {"Regex": pattern}}:
-            yield _regex_split(spec, pattern.replace("\r", r"\r").replace("\n", r"\n"))
+            yield _regex_split(spec, pattern)
+        case {"type": "Split", "pattern": {"String": string}}:
+            yield SplitByRegex(literal(string), spec["behavior"], invert=spec["invert"], is_local=len(string) <= 1)
+        case {"type": "CharDelimiterSplit", "delimiter": delimiter}:
+            yield SplitByRegex(literal(delimiter), "Removed", is_local=True)
+        case {"type": "FixedLength", "length": length} if length > 0:
+            yield SplitByRegex(Repeat(Char(ANY_CHAR), 1, length, greedy=True), "Isolated")
         case _:
             raise _unlisted("pre-tokenizer", spec)
 
 
 def _regex_split(spec: Spec, pattern: str) -> Step:
+    """The step that is written for this very pattern, if there is one, and otherwise its automaton."""
     isolates = spec["behavior"] == "Isolated"
     if pattern == _DEEPSEEK_CJK and isolates:
         return SplitByClass(spec, isolates=False, makes_words=False)
-    if pattern in PATTERNS and _matches_become_words(spec):
-        return SplitByPattern(pattern, with_gaps=isolates)
-    raise _unlisted("pre-tokenizer", spec)
+    escaped = pattern.replace("\r", r"\r").replace("\n", r"\n")
+    if escaped in PATTERNS and _matches_become_words(spec):
+        return SplitByPattern(escaped, with_gaps=isolates)
+    tree = parse(pattern)
+    return SplitByRegex(tree, spec["behavior"], invert=spec["invert"], is_local=pattern == _BLOOM or _is_run(tree))
+
+
+def _is_run(tree: Tree) -> bool:
+    """Whether a pattern is one character of some class, or a whole run of them."""
+    match tree:
+        case Char() | Repeat(body=Char(), least=1, most=None):
+            return True
+        case _:
+            return False
 
 
 def _matches_become_words(spec: Spec) -> bool:
@@ -146,7 +182,7 @@ def _has_no_spaces(library: Library) -> bool:
 
 def _unlisted(role: str, spec: Spec) -> NoFastPath:
     reason = f"no kernel for the {role} {spec['type']}"
-    if spec["type"] in ("ByteLevel", "Metaspace", "Punctuation", "Replace", "Split"):  # Other uses of these are listed.
+    if spec["type"] in ("FixedLength", "Metaspace", "Punctuation", "Replace"):  # Other uses of these are listed.
         reason += " as this config uses it"
     return NoFastPath(reason)
 

@@ -131,8 +131,8 @@ def _llama3(data: Array, bits: Array, at: int, end: int, most_digits: int) -> in
 
 
 @inlined
-def _gpt4o(data: Array, bits: Array, at: int, end: int, _: int) -> int:
-    """Match `_GPT4O`."""
+def _gpt4o(data: Array, bits: Array, at: int, end: int, is_tekken: int) -> int:
+    """Match `_GPT4O`, or `_TEKKEN`, which has no contractions and takes one digit at a time."""
     start = _after_opener(data, bits, at, end, _LETTER | _NUMBER)
     uppers = _run(data, bits, start, end, _UPPER, True)
     stop = _run(data, bits, uppers, end, _LOWER, True)
@@ -140,8 +140,9 @@ def _gpt4o(data: Array, bits: Array, at: int, end: int, _: int) -> int:
     while at < stop <= uppers and not _classes(data, bits, char_before(data, stop), end) & _LOWER:
         stop = char_before(data, stop)
     if stop > at or uppers > start:
-        return _contraction(data, stop if stop > at else uppers, end, True)
-    stop = _digits(data, bits, at, end, 3)
+        word_end = stop if stop > at else uppers
+        return word_end if is_tekken else _contraction(data, word_end, end, True)
+    stop = _digits(data, bits, at, end, 1 if is_tekken else 3)
     return stop if stop > at else _signs_or_spaces(data, bits, at, end, _ANY, False, True)
 
 
@@ -186,6 +187,7 @@ _GPT4O = (
     rf"{_OPENER}{_UPPERS}*{_LOWERS}+(?i:{_CONTRACTIONS})?|{_OPENER}{_UPPERS}+{_LOWERS}*(?i:{_CONTRACTIONS})?"
     rf"|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
 )
+_TEKKEN = _GPT4O.replace(f"(?i:{_CONTRACTIONS})?", "").replace("{1,3}", "")
 _DEEPSEEK = (
     r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
     rf"| ?[\p{{P}}\p{{S}}]+[\r\n]*|{_SPACES}"
@@ -211,6 +213,7 @@ PATTERNS = {
     _LLAMA3 % "{1,3}": _Pattern(_llama3, pattern_cuts.llama3, 3),
     _LLAMA3 % "": _Pattern(_llama3, pattern_cuts.llama3, 1),
     _GPT4O: _Pattern(_gpt4o, pattern_cuts.llama3, 0, (_UPPERS, _LOWERS)),
+    _TEKKEN: _Pattern(_gpt4o, pattern_cuts.llama3, 1, (_UPPERS, _LOWERS)),
     _DEEPSEEK: _Pattern(_deepseek, pattern_cuts.deepseek, 0, (r"\p{M}", r"[\p{P}\p{S}]")),
     r"\p{N}{1,3}": _Pattern(_digits, None, 3),
     _CLIP: _Pattern(_clip, pattern_cuts.before_spaces, False),

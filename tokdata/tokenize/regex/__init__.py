@@ -1,0 +1,1 @@
+"""Any regex that a config brings, as an automaton that a kernel can run."""
