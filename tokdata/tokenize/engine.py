@@ -106,7 +106,7 @@ class Engine:
         self, texts: Texts, with_offsets: Callable[[Texts], Tokens] | None, limit: TokenLimit, store: Store
     ) -> list[Group]:
         """The tokens of those long rows that can safely be read only in part."""
-        if isinstance(self._plan, str):
+        if isinstance(self._plan, str) or not self._plan.can_clip:
             return []
         fast = self._plan
         if not self.has_alphabet:  # An alphabet's ids never depend on their neighbours.
