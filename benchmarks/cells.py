@@ -22,6 +22,7 @@ HUB = {
 SUITES = {
     "models": [(config, data) for config in [*HUB, "llama2"] for data in ("english", "multilingual")],
     "bundled": [("smiles", "hiv"), ("bytelevel", "english"), ("wordlevel", "generated")],
+    "regex": [("atoms", "hiv")],
     "library": [("unlisted", "english")],
 }
 
@@ -48,8 +49,21 @@ def config_path(name, folder):
     path = CACHE / f"{name}.json"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text({"llama2": llama2, "unlisted": unlisted}[name](folder), encoding="utf-8")
+        path.write_text({"atoms": atoms, "llama2": llama2, "unlisted": unlisted}[name](folder), encoding="utf-8")
     return path
+
+
+def atoms(folder):
+    """A token for each atom, bond and bracket, by the regex that most SMILES tokenizers use."""
+    from tokenizers import Regex, Tokenizer, models, pre_tokenizers, processors, trainers
+
+    atom = r"(\[[^\]]+]|Br?|Cl?|N|O|S|P|F|I|b|c|n|o|s|p|\(|\)|\.|=|#|-|\+|\\|\/|:|~|@|\?|>>?|\*|\$|\%[0-9]{2}|[0-9])"
+    tokenizer = Tokenizer(models.WordLevel(unk_token="<unk>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(atom), "isolated")
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A </s>", None, [("<s>", 1), ("</s>", 2)])
+    trainer = trainers.WordLevelTrainer(special_tokens=["<pad>", "<s>", "</s>", "<unk>"], show_progress=False)
+    tokenizer.train_from_iterator(corpus("hiv", folder), trainer)
+    return tokenizer.to_str()
 
 
 def unlisted(folder):
