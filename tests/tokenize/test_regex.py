@@ -87,6 +87,8 @@ def test_replace(pattern, content):
         (r"a(?=bc)", "look-around at anything but one character"),
         (r"(a|)*b", "a repeat of something that can be empty"),
         (r"(?:a+?)+", "a repeat of a repeat"),
+        (r"(?=b).*c", "straight after an anchor or a look-around"),
+        (r"\B(?:.)+c", "straight after an anchor or a look-around"),
         (r"[ab]*a[ab]{20}", "too large an automaton"),
         (r"(a{1000}b){1000}", "more than 10,000 parts"),
         ("(" * 40 + "a" + ")" * 40, "nested more than 30 deep"),

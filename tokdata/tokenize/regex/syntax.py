@@ -113,15 +113,19 @@ def parse(pattern: str) -> Tree:
     parser = _Parser(pattern)
     tree = parser.choice(depth=0)
     parser.expect(r"\Z")
+    _refuse_long_folds(parser.words_in_any_case)
     return tree
+
+
+def _refuse_long_folds(words: list[str]) -> None:
+    """Some characters fold to several, as "ß" does to "ss". Then a letter of the pattern is not one of the text."""
+    pairs = {word[at : at + 2] for word in words for at in range(len(word) - 1)}
+    if pairs and matches(f"(?i:{'|'.join(sorted(pairs))})", np.r_[0x80:0xD800, 0xE000:0x10000]).any():
+        raise unsupported("letters that one character can stand for when case is ignored")
 
 
 def _in_any_case(words: list[str]) -> Tree:
     """A choice of ASCII words under `(?i:...)`."""
-    # Some characters fold to several, as "ß" does to "ss". Then a letter of the pattern is not one of the text.
-    pairs = {word[at : at + 2] for word in words for at in range(len(word) - 1)}
-    if pairs and matches(f"(?i:{'|'.join(sorted(pairs))})", np.r_[0x80:0xD800, 0xE000:0x10000]).any():
-        raise unsupported("letters that one character can stand for when case is ignored")
     spelt = [[Char(f"(?i:{char})" if char.isalpha() else char) for char in word] for word in words]
     return Choice(tuple(Chain(tuple(chars)) for chars in spelt))
 
@@ -142,6 +146,9 @@ class _Parser:
     def __init__(self, pattern: str) -> None:
         self._pattern = pattern
         self._at = 0
+        self.words_in_any_case: list[str] = []
+        self._follows_look = False  # Whether no character has been read since an anchor or a look-around.
+        self._is_dot_after_look = False  # Whether the last character read is a "." that came straight after one.
 
     def take(self, syntax: str) -> str | None:
         """Read what comes next if it fits `syntax`, which is a regex of Python's."""
@@ -175,16 +182,22 @@ class _Parser:
     def _item(self, depth: int) -> Tree:
         """Read a group, an anchor or one character."""
         if anchor := self.take(_ANCHOR):
+            self._follows_look = True
             return parse(_ANCHORS[anchor])
         if group := self.take(r"\(\?i:[A-Za-z0-9' ]+(?:\|[A-Za-z0-9' ]+)*\)"):
-            return _in_any_case(group.removeprefix("(?i:").removesuffix(")").split("|"))
+            words = group.removeprefix("(?i:").removesuffix(")").split("|")
+            self.words_in_any_case += words
+            return _in_any_case(words)
         if opening := self.take(r"\(\?<?[=!]"):
             body = self._group(depth)
             if not isinstance(body, Char):
                 raise unsupported("look-around at anything but one character")
+            self._follows_look = True
             return Look(body.member, behind="<" in opening, wanted="=" in opening)
         if self.take(r"\(\?:|\(\?<[A-Za-z_]\w*>|\((?![?*])"):
             return self._group(depth)
+        self._is_dot_after_look = self._follows_look and self._pattern[self._at] == "."
+        self._follows_look = False
         return Char(self._member())
 
     def _group(self, depth: int) -> Tree:
@@ -233,6 +246,9 @@ class _Parser:
         # Oniguruma has rules of its own for leaving a loop that matched nothing.
         if can_be_empty(body):
             raise unsupported("a repeat of something that can be empty")
+        # Where such a pattern fails, Oniguruma skips to the next line, and so misses matches that we would find.
+        if most is None and self._is_dot_after_look:
+            raise unsupported("'.*' or '.+' straight after an anchor or a look-around")
         if quantifier in _SIGNS and isinstance(body, Char) and self.take(r"\+"):
             # A possessive repeat never gives back, so it cannot stop before a character that it could have taken.
             no_more = Look(body.member, behind=False, wanted=False)
