@@ -19,7 +19,7 @@ _WORD = ir.IntType(64)
 _VECTOR = ir.VectorType(ir.IntType(32), LANES)
 
 
-def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
+def pointer_to(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
     """The address of an array's element, counted flat, as a pointer to something wider."""
     data = context.make_array(signature.args[0])(context, builder, arguments[0])
     at = context.cast(builder, arguments[1], signature.args[1], numba.intp)
@@ -32,14 +32,14 @@ def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, kind: A
 
 def _load_word(typing_context: Any, data: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_pointer(context, builder, signature, arguments, _WORD), align=1)
+        return builder.load(pointer_to(context, builder, signature, arguments, _WORD), align=1)
 
     return numba.uint64(data, at), generate
 
 
 def _store_word(typing_context: Any, data: Any, at: Any, word: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], _pointer(context, builder, signature, arguments, _WORD), align=1)
+        builder.store(arguments[2], pointer_to(context, builder, signature, arguments, _WORD), align=1)
         return context.get_dummy_value()
 
     return numba.void(data, at, numba.uint64), generate
@@ -49,29 +49,46 @@ def _least(typing_context: Any, data: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         kind = ir.FunctionType(_VECTOR.element, [_VECTOR])
         reduce = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.smin.v{LANES}i32")
-        lanes = builder.load(_pointer(context, builder, signature, arguments, _VECTOR), align=4)
+        lanes = builder.load(pointer_to(context, builder, signature, arguments, _VECTOR), align=4)
         return builder.sext(builder.call(reduce, [lanes]), _WORD)
 
     return numba.int64(data, at), generate
 
 
-def _prefetch(typing_context: Any, table: Any, row: Any) -> Any:
+def _prefetch(typing_context: Any, data: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         array = context.make_array(signature.args[0])(context, builder, arguments[0])
-        offset = builder.mul(arguments[1], builder.extract_value(array.strides, 0))
-        address = cgutils.pointer_add(builder, array.data, offset, cgutils.voidptr_t)
+        address = builder.bitcast(builder.gep(array.data, [arguments[1]]), cgutils.voidptr_t)
         hint = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
         function = cgutils.get_or_insert_function(builder.module, hint, "llvm.prefetch.p0")
         builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # Read, nearest cache, data.
         return context.get_dummy_value()
 
-    return numba.void(table, numba.intp), generate
+    return numba.void(data, numba.intp), generate
 
 
+def _lowest_bit(typing_context: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.false_bit)
+
+    return numba.int64(numba.uint64), generate
+
+
+def _bit_count(typing_context: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return numba.int64(numba.uint64), generate
+
+
+lowest_bit: Callable[[Any], int] = intrinsic(_lowest_bit)
+"""`lowest_bit(bits)` gives the position of the lowest bit that is set in an unsigned number, or 64 if none is."""
+bit_count: Callable[[Any], int] = intrinsic(_bit_count)
+"""`bit_count(bits)` gives the number of bits that are set."""
 least: Callable[[NDArray[Any], int], int] = intrinsic(_least)
 """`least(data, at)` gives the smallest of the `LANES` int32s from `data[at]` on."""
 prefetch: Callable[[NDArray[Any], int], None] = intrinsic(_prefetch)
-"""`prefetch(table, row)` starts to fetch a row, so that it is in the processor's cache when it is read."""
+"""`prefetch(data, at)` starts to fetch `data.flat[at]`, so that it is in the processor's cache when it is read."""
 load_word: Callable[[NDArray[Any], int], Any] = intrinsic(_load_word)
 """`load_word(data, at)` reads the eight bytes from `data.flat[at]` on, as one little-endian unsigned number."""
 store_word: Callable[[NDArray[Any], int, Any], None] = intrinsic(_store_word)

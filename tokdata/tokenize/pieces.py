@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tokdata.compat.vectors import WIDTH, load_vector, store_vector
 from tokdata.core.jit import copy, inlined, kernel, load_word, signed
 from tokdata.core.ragged import Array, Texts
 
 ROW_END, TOKEN = -1, -2
 """In place of a piece's start: a row ends here, or this is an added token with the piece's end as its id."""
-SLACK = 16
-"""Spare bytes after the text, so that kernels can read and write whole words at its end."""
+SLACK = WIDTH
+"""Spare bytes after the text, so that kernels can read and write whole vectors at its end."""
 PAGE_BITS = 12
 """Code points are grouped in pages of 4,096, so that facts about rare ones are learned only when needed."""
 _NO_PAGES: frozenset[int] = frozenset()
@@ -108,7 +109,13 @@ def _gather(source: Array, bounds: Array, data: Array, spans: Array) -> int:
     """Copy the rows to `data`, write a piece and a ROW_END for each to `spans`, and return the number of spans."""
     count = at = 0
     for row in range(len(bounds)):
-        end = copy(source, bounds[row, 0], bounds[row, 1] - bounds[row, 0], data, at)
+        start, size = bounds[row, 0], bounds[row, 1] - bounds[row, 0]
+        if start + size + WIDTH <= len(source):
+            for step in range(0, size, WIDTH):
+                store_vector(data, at + step, load_vector(source, start + step))
+        else:  # The source has no slack, so a vector could reach past its end.
+            copy(source, start, size, data, at)
+        end = at + size
         if end > at:
             count = put(spans, count, at, end)
         count = put(spans, count, ROW_END, 0)

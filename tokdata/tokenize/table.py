@@ -4,31 +4,46 @@ A slot is 32 bytes: two words of key, then a count and up to three ids, or in th
 in a pool. A piece of up to 15 bytes is its own key, with its size as the last byte. A longer piece's key
 is its size and place in another pool, and then its hash; a hit compares every byte.
 
+Most pieces are short, have few ids, and lie in the first slot that is tried. One loop without branches gives the ids
+of these easy pieces, and sets the others aside. Those are then searched for, the model is asked about the new ones, and
+their ids are put in between the easy ones.
+
 The kernels see the slots both as `slots`, of four uint64s each, and as `values`, of eight int32s each. `keys` is the
 pool of long pieces' bytes, and `pool` that of ids.
 """
 
+import os
 from typing import Any
 
 import numpy as np
 
-from tokdata.core.jit import copy, inlined, kernel, load_word, prefetch, signed, store_word, unsigned
+from tokdata.compat.vectors import WIDTH, load_vector, store_vector
+from tokdata.core.jit import copy, inlined, kernel, load_word, lowest_bit, prefetch, signed, store_word, unsigned
 from tokdata.core.ragged import Array, Tokens, with_room
 from tokdata.tokenize.models.words import WordModel
-from tokdata.tokenize.pieces import ROW_END, SLACK, TOKEN, Pieces, put, span_at
+from tokdata.tokenize.pieces import ROW_END, SLACK, TOKEN, Pieces, put
 
 MAX_BYTES = 32 << 20
-"""One table's cap, half for slots and half for pools. An encoder holds at most two tables."""
+"""One table's cap, half for slots and half for pools. An encoder keeps one for each thread that
+has used it at once, up to the number of cores."""
+_MOST_TABLES = max(os.cpu_count() or 1, 2)
 _SLOT_BYTES = 32
 _FIRST_SLOTS = 1 << 12
 _COUNT, _FIRST_ID = 4, 5  # Columns of `values`.
 _INLINE_IDS = 3
-_COPIED_AT_ONCE = 16
+_COPIED_AT_ONCE = WIDTH // 4
+_BLOCK = 512  # Slots are fetched for this many pieces at once, so that the waits for memory overlap.
 _VANISHED = 1 << 30  # Set in a slot's count if some of the piece's text has no token.
-_NO_IDS = np.empty(0, np.int32)
 _LONG = np.uint64(0xFF << 56)  # The last byte of a long piece's key.
-# Entry n + 8 masks the first n bytes of a word.
-_MASKS = np.array([(1 << 8 * min(max(size - 8, 0), 8)) - 1 for size in range(24)], np.uint64)
+_LOW_HALF = np.uint64(0xFFFFFFFF)
+_SHORTEST_LONG = 16
+# By a piece's size: the masks for the two words of its key, and the key's last byte. No slot has a key of size 16.
+_KEY_PARTS = np.array(
+    [[(1 << 8 * min(size, 8)) - 1, (1 << 8 * min(max(size - 8, 0), 7)) - 1, size << 56, 0] for size in range(17)],
+    np.uint64,
+)
+# A piece that is set aside: its span, how many easy ids come before it, and its slot.
+_HARD = np.dtype([("start", np.int32), ("end", np.int32), ("easy_ids", np.uint32), ("slot", np.uint32)])
 
 
 @inlined
@@ -41,14 +56,26 @@ def _mix(low: Any, high: Any) -> Any:
 @inlined
 def _home(slots: Array, low: Any, high: Any) -> int:
     """The slot at which the search for a key starts."""
-    return signed(_mix(low, high) >> unsigned(36)) & len(slots) - 1
+    mixed = low * unsigned(0x9E3779B97F4A7C15) + high * unsigned(0xD6E8FEB86659FD93)
+    # With the top bits, entries keep their order as the table grows, so early, frequent pieces stay in their homes.
+    return signed(mixed >> unsigned(64 - lowest_bit(unsigned(len(slots)))))
 
 
 @inlined
 def _short_key(data: Array, start: int, size: int) -> tuple[Any, Any]:
     """The two words of key for a piece of up to 15 bytes."""
-    low = load_word(data, start) & _MASKS[unsigned(size + 8)]
-    return low, load_word(data, start + 8) & _MASKS[unsigned(size)] | unsigned(size) << unsigned(56)
+    low = load_word(data, start) & load_word(_KEY_PARTS, 4 * size)
+    high = load_word(data, start + 8) & load_word(_KEY_PARTS, 4 * size + 1)
+    return low, high | load_word(_KEY_PARTS, 4 * size + 2)
+
+
+@inlined
+def _long_hash(data: Array, start: int, size: int) -> Any:
+    """The second word of key for a piece of 16 bytes or more."""
+    digest = _mix(unsigned(size), load_word(data, start + size - 8))
+    for at in range(start, start + size - 8, 8):
+        digest = _mix(digest ^ digest >> unsigned(29), load_word(data, at))
+    return digest >> unsigned(8) | _LONG
 
 
 @inlined
@@ -63,13 +90,10 @@ def _find_short(slots: Array, slot: int, low: Any, high: Any) -> tuple[int, bool
 
 
 @inlined
-def _find_long(data: Array, start: int, size: int, slots: Array, keys: Array, free: int) -> tuple[int, bool]:
+def _find_long(
+    slots: Array, slot: int, high: Any, data: Array, start: int, size: int, keys: Array, free: int
+) -> tuple[int, bool]:
     """As `_find_short`, for a piece of 16 bytes or more. A new one is copied to `keys`, from `free` on."""
-    digest = _mix(unsigned(size), load_word(data, start + size - 8))
-    for at in range(start, start + size - 8, 8):
-        digest = _mix(digest ^ digest >> unsigned(29), load_word(data, at))
-    high = digest >> unsigned(8) | _LONG
-    slot = _home(slots, unsigned(0), high)
     while slots[slot, 1] != 0:
         if slots[slot, 1] == high and signed(slots[slot, 0]) >> 32 == size:
             key = signed(slots[slot, 0]) & 0xFFFFFFFF
@@ -79,52 +103,102 @@ def _find_long(data: Array, start: int, size: int, slots: Array, keys: Array, fr
             if difference == 0:
                 return slot, False
         slot = slot + 1 & len(slots) - 1
-    copy(data, start, size, keys, free)
+    for step in range(0, size, WIDTH):
+        store_vector(keys, free + step, load_vector(data, start + step))
     slots[slot, 0], slots[slot, 1] = size << 32 | free, high
     return slot, True
 
 
+@inlined
+def _copy_ids(source: Array, start: int, count: int, ids: Array, at: int) -> int:
+    """As `copy`, but by whole vectors, so both arrays need room for `_COPIED_AT_ONCE` more."""
+    store_vector(ids, at, load_vector(source, start))
+    for step in range(_COPIED_AT_ONCE, count, _COPIED_AT_ONCE):
+        store_vector(ids, at + step, load_vector(source, start + step))
+    return at + count
+
+
+@kernel
+def _take_easy(data: Array, spans: Array, slots: Array, ahead: Array, easy: Array, hard: Array) -> int:
+    """Write the ids of the easy pieces to `easy`, list all other spans in `hard`, and return the number of those.
+
+    `ahead` is scratch space for a block's keys and slots.
+    """
+    written = count = 0
+    for block in range(0, len(spans), _BLOCK):
+        size = min(_BLOCK, len(spans) - block)
+        for step in range(size):
+            # Read as unsigned, a marker's start is huge. So it counts as a long piece, and its key matches no slot.
+            span = load_word(spans, 2 * (block + step))
+            start, end = span & _LOW_HALF, span >> unsigned(32)
+            length = signed(min(end - start, unsigned(_SHORTEST_LONG)))
+            low, high = _short_key(data, signed(min(start, unsigned(len(data) - SLACK))), length)
+            at = 4 * _home(slots, low, high)
+            prefetch(slots, at)
+            store_word(ahead, 3 * step, low)
+            store_word(ahead, 3 * step + 1, high)
+            store_word(ahead, 3 * step + 2, unsigned(at))
+        for step in range(size):
+            at = signed(load_word(ahead, 3 * step + 2))
+            difference = load_word(slots, at) ^ load_word(ahead, 3 * step)
+            difference |= load_word(slots, at + 1) ^ load_word(ahead, 3 * step + 1)
+            head, tail = load_word(slots, at + 2), load_word(slots, at + 3)
+            id_count = head & _LOW_HALF
+            is_easy = difference | id_count >> unsigned(2) == 0
+            # Both outcomes are written, and the one that does not count is overwritten by the next piece.
+            store_word(easy, written, head >> unsigned(32))
+            store_word(easy, written + 1, tail)
+            store_word(hard, 2 * count, load_word(spans, 2 * (block + step)))
+            store_word(hard, 2 * count + 1, unsigned(written))
+            written += signed(id_count) * is_easy
+            count += 1 - is_easy
+    return count
+
+
 @kernel
 def _look_up(
-    data: Array, spans: Array, slots: Array, keys: Array, key_bytes: int, found: Array, new: Array, new_slots: Array,
-    ahead: Array,
-) -> tuple[int, int, int]:  # fmt: skip
-    """Find or claim a slot for each piece, and write it to `found`.
+    data: Array, hard: Array, slots: Array, keys: Array, key_bytes: int, new: Array, new_slots: Array, ahead: Array
+) -> tuple[int, int, int]:
+    """Find or claim a slot for each piece in `hard`, and note it there.
 
     The spans of new pieces go to `new` and their slots to `new_slots`, and the search stops when those are full.
     `ahead` is scratch space for a block's keys. Returns how many spans were done, how many pieces are new, and how many
     bytes of `keys` are now in use.
     """
     count = 0
-    for block in range(0, len(spans), len(ahead)):
-        size = min(len(ahead), len(spans) - block)
-        # First ask for a whole block's slots, so that the waits for memory overlap.
+    for block in range(0, len(hard), _BLOCK):
+        size = min(_BLOCK, len(hard) - block)
         for step in range(size):
-            start, end = span_at(spans, unsigned(block + step))
-            low, high = _short_key(data, max(start, 0), (end - start) & 15)
-            store_word(ahead, 2 * step, low)
-            store_word(ahead, 2 * step + 1, high)
-            found[unsigned(block + step)] = slot = _home(slots, low, high)
-            prefetch(slots, slot)
-        for step in range(size):
-            index = unsigned(block + step)
-            start, end = span_at(spans, index)
+            piece = hard[unsigned(block + step)]
+            start, end = signed(piece.start), signed(piece.end)
             if start < 0:
                 continue
-            if end - start < 16:
-                slot, is_new = _find_short(
-                    slots, signed(found[index]), load_word(ahead, 2 * step), load_word(ahead, 2 * step + 1)
-                )
+            if end - start < _SHORTEST_LONG:
+                low, high = _short_key(data, start, end - start)
             else:
-                slot, is_new = _find_long(data, start, end - start, slots, keys, key_bytes)
+                low, high = unsigned(0), _long_hash(data, start, end - start)
+            store_word(ahead, 2 * step, low)
+            store_word(ahead, 2 * step + 1, high)
+            piece.slot = slot = _home(slots, low, high)
+            prefetch(slots, 4 * slot)
+        for step in range(size):
+            piece = hard[unsigned(block + step)]
+            start, end = signed(piece.start), signed(piece.end)
+            if start < 0:
+                continue
+            low, high = load_word(ahead, 2 * step), load_word(ahead, 2 * step + 1)
+            if end - start < _SHORTEST_LONG:
+                slot, is_new = _find_short(slots, signed(piece.slot), low, high)
+            else:
+                slot, is_new = _find_long(slots, signed(piece.slot), high, data, start, end - start, keys, key_bytes)
                 key_bytes += (end - start) * is_new
-            found[index] = slot
+            piece.slot = slot
             if is_new:
                 new_slots[count] = slot
                 count = put(new, count, start, end)
                 if count == len(new):
                     return block + step + 1, count, key_bytes
-    return len(spans), count, key_bytes
+    return len(hard), count, key_bytes
 
 
 @kernel
@@ -157,35 +231,36 @@ def _most_ids_a_byte(words: Array, counts: Array) -> int:
 
 @kernel
 def _emit(
-    spans: Array, found: Array, values: Array, pool: Array, ids: Array, bounds: Array, vanished: Array,
-    row: int, count: int, flags: int,
-) -> tuple[int, int, int]:  # fmt: skip
-    """Append each piece's ids to `ids`, and fill in `bounds` and `vanished` at the end of each row.
+    hard: Array, easy: Array, values: Array, pool: Array, ids: Array, bounds: Array, vanished: Array,
+    row: int, count: int, taken: int, flags: int,
+) -> tuple[int, int, int, int]:  # fmt: skip
+    """Append to `ids` each hard piece's ids, after the easy ones before it. Fill `bounds` and `vanished` for each row.
 
-    `row`, `count` and `flags` carry on from the last call, and are returned: the current row, the ids written so far,
-    and whether any of that row has vanished. Copies run past a piece's last id, into room that the next overwrites.
+    `row`, `count`, `taken` and `flags` carry on from the last call, and are returned: the current row, the ids written,
+    how many of those were easy, and whether any of the row has vanished.
     """
-    for index in range(len(spans)):
-        if spans[index, 0] >= 0:
-            value = 8 * signed(found[index]) + _COUNT
+    for index in range(len(hard)):
+        piece = hard[index]
+        count = _copy_ids(easy, taken, signed(piece.easy_ids) - taken, ids, count)
+        taken = signed(piece.easy_ids)
+        if piece.start >= 0:
+            value = 8 * signed(piece.slot) + _COUNT
             head = signed(load_word(values, value))
             flags |= head
             size = head & _VANISHED - 1
             store_word(ids, count, load_word(values, value + 1))
             store_word(ids, count + 1, load_word(values, value + 2))
             if size > _INLINE_IDS:
-                for step in range(0, size, _COPIED_AT_ONCE):
-                    for pair in range(0, _COPIED_AT_ONCE, 2):
-                        store_word(ids, count + step + pair, load_word(pool, (head >> 32) + step + pair))
+                _copy_ids(pool, head >> 32, size, ids, count)
             count += size
-        elif spans[index, 0] == TOKEN:
-            ids[count] = spans[index, 1]
+        elif piece.start == TOKEN:
+            ids[count] = piece.end
             count += 1
-        elif spans[index, 0] == ROW_END:
+        elif piece.start == ROW_END:
             bounds[row, 0], bounds[row, 1] = bounds[row - 1, 1] if row else 0, count
             vanished[row] = flags & _VANISHED
             row, flags = row + 1, 0
-    return row, count, flags
+    return row, count, taken, flags
 
 
 @kernel
@@ -205,7 +280,7 @@ class _Table:
     def __init__(self) -> None:
         self.ever_vanished = False
         self._ids_a_byte = 1  # The most that any piece in the table has, which bounds the size of a result.
-        self._ahead = np.empty((128, 2), np.uint64)
+        self._ahead = np.empty(3 * _BLOCK, np.uint64)
         self._clear(_FIRST_SLOTS)
 
     def _resize(self, slot_count: int, old: Array) -> None:
@@ -250,27 +325,29 @@ class _Table:
         """The ids of the pieces, which make up `rows` rows. The loop repeats only if new pieces fill the table."""
         data = pieces.data
         spans = pieces.spans
-        ids = _NO_IDS
+        easy = np.empty(_INLINE_IDS * len(spans) + _COPIED_AT_ONCE, np.int32)
+        hard = np.empty(len(spans), _HARD)
+        hard = hard[: _take_easy(data, spans, self._slots, self._ahead, easy, hard.view(np.uint64))]
+        ids = np.empty(0, np.int32)
         bounds = np.empty((rows, 2), np.int64)
         vanished = np.empty(rows, np.bool_)
-        row = written = flags = 0
-        while len(spans):
-            room = min(len(spans), len(self._slots) // 2 - self._entries)
-            found = np.empty(len(spans), np.int32)
+        row = written = taken = flags = 0
+        while len(hard):
+            room = min(len(hard), len(self._slots) // 2 - self._entries)
             new = np.empty((room, 2), np.int32)
             new_slots = np.empty(room, np.int32)
             self._keys = with_room(self._keys, self._key_bytes, len(data) + SLACK)
             done, new_count, self._key_bytes = _look_up(
-                data, spans, self._slots, self._keys, self._key_bytes, found, new, new_slots, self._ahead
+                data, hard, self._slots, self._keys, self._key_bytes, new, new_slots, self._ahead
             )
             if new_count:
                 self._learn(data, new[:new_count], new_slots, model)
-            most_ids = self._ids_a_byte * len(data) + len(pieces.spans)
+            most_ids = self._ids_a_byte * len(data) + len(spans)
             ids = with_room(ids, written, most_ids - written)
-            row, written, flags = _emit(
-                spans[:done], found, self._values, self._pool, ids, bounds, vanished, row, written, flags
+            row, written, taken, flags = _emit(
+                hard[:done], easy, self._values, self._pool, ids, bounds, vanished, row, written, taken, flags
             )
-            spans = spans[done:]
+            hard = hard[done:]
             if new_count:
                 self._make_room()
         return Tokens(ids, bounds, vanished if self.ever_vanished else None)
@@ -291,5 +368,5 @@ class PieceTable:
         # An interrupted call may leave slots claimed but unanswered, so its table never comes back.
         tokens = table.tokenize(pieces, rows, self._model)
         self._idle.append(table)
-        del self._idle[2:]
+        del self._idle[_MOST_TABLES:]
         return tokens

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tokdata.compat.vectors import WIDTH, load_vector, where_equal
 from tokdata.config.library import AddedToken
-from tokdata.core.jit import char_at, char_before, inlined, kernel, load_word, unsigned
+from tokdata.core.jit import char_at, char_before, inlined, kernel, load_word, lowest_bit, unsigned
 from tokdata.core.ragged import Array, Texts
 from tokdata.tokenize.chars import JOINED, REMOVED, split_kinds
 from tokdata.tokenize.pieces import TOKEN, NoFastPath, Pieces, put, span_at
@@ -23,22 +24,25 @@ def _kind_before(data: Array, kinds: Array, at: int) -> int:
 
 
 @inlined
-def _next_opener(data: Array, openers: Array, at: int, end: int) -> int:
+def _next_opener(data: Array, first_bytes: Array, openers: Array, at: int, end: int) -> int:
     """The next position whose two bytes can begin an added token, or one from `end` on if there is none."""
-    while at < end:
-        word, any_opens = load_word(data, at), False
-        for step in range(7):
-            any_opens |= openers[word >> unsigned(8 * step) & unsigned(0xFFFF)]
-        if any_opens:
-            break
-        at += 7
-    while at < end and not openers[load_word(data, at) & unsigned(0xFFFF)]:
-        at += 1
-    return at
+    for block in range(at, end, WIDTH):
+        text = load_vector(data, block)
+        candidates = unsigned(0)
+        for byte in first_bytes:
+            candidates |= where_equal(text, byte)
+        while candidates:
+            place = block + lowest_bit(candidates)
+            if place >= end or openers[load_word(data, place) & unsigned(0xFFFF)]:
+                return place
+            candidates &= candidates - unsigned(1)
+    return end
 
 
 @kernel
-def _find(data: Array, spans: Array, openers: Array, trie: Array, tokens: Array, kinds: Array, out: Array) -> int:
+def _find(
+    data: Array, spans: Array, first_bytes: Array, openers: Array, trie: Array, tokens: Array, kinds: Array, out: Array
+) -> int:
     """Split the pieces around added tokens, write the spans and TOKEN markers to `out`, and return their number.
 
     `trie` maps a token's text to its row of `tokens`. `kinds` tells word characters (JOINED) and spaces (REMOVED).
@@ -51,7 +55,7 @@ def _find(data: Array, spans: Array, openers: Array, trie: Array, tokens: Array,
             continue
         done = at = first
         while at < end:
-            start = _next_opener(data, openers, at, end)
+            start = _next_opener(data, first_bytes, openers, at, end)
             token, stop = longest_match(trie, ROOT, ROOT_HASH, data, start, end)
             at = max(stop, start + 1)
             if token < 0 or tokens[token, _AS_TEXT]:
@@ -93,6 +97,7 @@ class FindAddedTokens:
         openers = np.zeros((256, 256), np.bool_)
         for pattern in patterns:
             openers[tuple(pattern.encode()[:2])] = True
+        self._first_bytes = np.flatnonzero(openers.any(axis=1))
         self._openers = openers.T.flatten()  # The kernel reads the two bytes as one little-endian number.
         # Word characters and spaces mean the same to added tokens as to the Whitespace splitter.
         self._kinds = split_kinds({"type": "Whitespace"}) if self._tokens[:, _SINGLE_WORD:].any() else None
@@ -100,5 +105,5 @@ class FindAddedTokens:
     def __call__(self, pieces: Pieces) -> Pieces:
         kinds = self._kinds.covering(pieces) if self._kinds else _NO_KINDS
         out = pieces.room_for_spans()
-        count = _find(pieces.data, pieces.spans, self._openers, self._trie, self._tokens, kinds, out)
+        count = _find(pieces.data, pieces.spans, self._first_bytes, self._openers, self._trie, self._tokens, kinds, out)
         return pieces.cut_into(out[:count])
