@@ -21,7 +21,7 @@ from tokdata.compat.vectors import WIDTH, load_vector, store_vector
 from tokdata.core.jit import copy, inlined, kernel, load_word, lowest_bit, prefetch, signed, store_word, unsigned
 from tokdata.core.ragged import Array, Tokens, with_room
 from tokdata.tokenize.models.words import WordModel
-from tokdata.tokenize.pieces import ROW_END, SLACK, TOKEN, Pieces, put
+from tokdata.tokenize.pieces import ROW_END, SLACK, TOKEN, Pieces, put, span_at
 
 MAX_BYTES = 32 << 20
 """One table's cap, half for slots and half for pools. An encoder keeps one for each thread that
@@ -42,8 +42,10 @@ _KEY_PARTS = np.array(
     [[(1 << 8 * min(size, 8)) - 1, (1 << 8 * min(max(size - 8, 0), 7)) - 1, size << 56, 0] for size in range(17)],
     np.uint64,
 )
-# A piece that is set aside: its span, how many easy ids come before it, and its slot.
-_HARD = np.dtype([("start", np.int32), ("end", np.int32), ("easy_ids", np.uint32), ("slot", np.uint32)])
+_EASY_IDS, _SLOT = 2, 3
+"""A row of `hard` is a span that was set aside, and in these columns how many easy ids come before it and its slot."""
+_NEW_AT_ONCE = 1 << 13
+_NO_IDS = np.empty(0, np.int32)
 
 
 @inlined
@@ -148,8 +150,8 @@ def _take_easy(data: Array, spans: Array, slots: Array, ahead: Array, easy: Arra
             # Both outcomes are written, and the one that does not count is overwritten by the next piece.
             store_word(easy, written, head >> unsigned(32))
             store_word(easy, written + 1, tail)
-            store_word(hard, 2 * count, load_word(spans, 2 * (block + step)))
-            store_word(hard, 2 * count + 1, unsigned(written))
+            store_word(hard, 4 * count, load_word(spans, 2 * (block + step)))
+            store_word(hard, 4 * count + _EASY_IDS, unsigned(written))
             written += signed(id_count) * is_easy
             count += 1 - is_easy
     return count
@@ -157,11 +159,12 @@ def _take_easy(data: Array, spans: Array, slots: Array, ahead: Array, easy: Arra
 
 @kernel
 def _look_up(
-    data: Array, hard: Array, slots: Array, keys: Array, key_bytes: int, new: Array, new_slots: Array, ahead: Array
-) -> tuple[int, int, int]:
+    data: Array, hard: Array, slots: Array, keys: Array, key_bytes: int, new: Array, new_slots: Array, room: int,
+    ahead: Array,
+) -> tuple[int, int, int]:  # fmt: skip
     """Find or claim a slot for each piece in `hard`, and note it there.
 
-    The spans of new pieces go to `new` and their slots to `new_slots`, and the search stops when those are full.
+    The spans of new pieces go to `new` and their slots to `new_slots`, and the search stops after `room` of them.
     `ahead` is scratch space for a block's keys. Returns how many spans were done, how many pieces are new, and how many
     bytes of `keys` are now in use.
     """
@@ -170,7 +173,7 @@ def _look_up(
         size = min(_BLOCK, len(hard) - block)
         for step in range(size):
             piece = hard[unsigned(block + step)]
-            start, end = signed(piece.start), signed(piece.end)
+            start, end = span_at(piece, 0)
             if start < 0:
                 continue
             if end - start < _SHORTEST_LONG:
@@ -179,24 +182,24 @@ def _look_up(
                 low, high = unsigned(0), _long_hash(data, start, end - start)
             store_word(ahead, 2 * step, low)
             store_word(ahead, 2 * step + 1, high)
-            piece.slot = slot = _home(slots, low, high)
+            piece[_SLOT] = slot = _home(slots, low, high)
             prefetch(slots, 4 * slot)
         for step in range(size):
             piece = hard[unsigned(block + step)]
-            start, end = signed(piece.start), signed(piece.end)
+            start, end = span_at(piece, 0)
             if start < 0:
                 continue
             low, high = load_word(ahead, 2 * step), load_word(ahead, 2 * step + 1)
             if end - start < _SHORTEST_LONG:
-                slot, is_new = _find_short(slots, signed(piece.slot), low, high)
+                slot, is_new = _find_short(slots, signed(piece[_SLOT]), low, high)
             else:
-                slot, is_new = _find_long(slots, signed(piece.slot), high, data, start, end - start, keys, key_bytes)
+                slot, is_new = _find_long(slots, signed(piece[_SLOT]), high, data, start, end - start, keys, key_bytes)
                 key_bytes += (end - start) * is_new
-            piece.slot = slot
+            piece[_SLOT] = slot
             if is_new:
                 new_slots[count] = slot
                 count = put(new, count, start, end)
-                if count == len(new):
+                if count == room:
                     return block + step + 1, count, key_bytes
     return len(hard), count, key_bytes
 
@@ -241,10 +244,11 @@ def _emit(
     """
     for index in range(len(hard)):
         piece = hard[index]
-        count = _copy_ids(easy, taken, signed(piece.easy_ids) - taken, ids, count)
-        taken = signed(piece.easy_ids)
-        if piece.start >= 0:
-            value = 8 * signed(piece.slot) + _COUNT
+        start, end = span_at(piece, 0)
+        count = _copy_ids(easy, taken, signed(piece[_EASY_IDS]) - taken, ids, count)
+        taken = signed(piece[_EASY_IDS])
+        if start >= 0:
+            value = 8 * signed(piece[_SLOT]) + _COUNT
             head = signed(load_word(values, value))
             flags |= head
             size = head & _VANISHED - 1
@@ -253,10 +257,10 @@ def _emit(
             if size > _INLINE_IDS:
                 _copy_ids(pool, head >> 32, size, ids, count)
             count += size
-        elif piece.start == TOKEN:
-            ids[count] = piece.end
+        elif start == TOKEN:
+            ids[count] = end
             count += 1
-        elif piece.start == ROW_END:
+        elif start == ROW_END:
             bounds[row, 0], bounds[row, 1] = bounds[row - 1, 1] if row else 0, count
             vanished[row] = flags & _VANISHED
             row, flags = row + 1, 0
@@ -281,6 +285,8 @@ class _Table:
         self.ever_vanished = False
         self._ids_a_byte = 1  # The most that any piece in the table has, which bounds the size of a result.
         self._ahead = np.empty(3 * _BLOCK, np.uint64)
+        self._new = np.empty((_NEW_AT_ONCE, 2), np.int32)
+        self._new_slots = np.empty(_NEW_AT_ONCE, np.int32)
         self._clear(_FIRST_SLOTS)
 
     def _resize(self, slot_count: int, old: Array) -> None:
@@ -322,34 +328,34 @@ class _Table:
             self.ever_vanished = True
 
     def tokenize(self, pieces: Pieces, rows: int, model: WordModel) -> Tokens:
-        """The ids of the pieces, which make up `rows` rows. The loop repeats only if new pieces fill the table."""
+        """The ids of the pieces, which make up `rows` rows. The loop repeats only if very many pieces are new."""
         data = pieces.data
         spans = pieces.spans
         easy = np.empty(_INLINE_IDS * len(spans) + _COPIED_AT_ONCE, np.int32)
-        hard = np.empty(len(spans), _HARD)
-        hard = hard[: _take_easy(data, spans, self._slots, self._ahead, easy, hard.view(np.uint64))]
-        ids = np.empty(0, np.int32)
+        hard = np.empty((len(spans), 4), np.int32)
+        hard = hard[: _take_easy(data, spans, self._slots, self._ahead, easy, hard)]
+        ids = _NO_IDS
         bounds = np.empty((rows, 2), np.int64)
         vanished = np.empty(rows, np.bool_)
         row = written = taken = flags = 0
         while len(hard):
-            room = min(len(hard), len(self._slots) // 2 - self._entries)
-            new = np.empty((room, 2), np.int32)
-            new_slots = np.empty(room, np.int32)
+            room = min(_NEW_AT_ONCE, len(self._slots) // 2 - self._entries)
             self._keys = with_room(self._keys, self._key_bytes, len(data) + SLACK)
             done, new_count, self._key_bytes = _look_up(
-                data, hard, self._slots, self._keys, self._key_bytes, new, new_slots, self._ahead
+                data, hard, self._slots, self._keys, self._key_bytes, self._new, self._new_slots, room, self._ahead
             )
             if new_count:
-                self._learn(data, new[:new_count], new_slots, model)
+                self._learn(data, self._new[:new_count], self._new_slots, model)
             most_ids = self._ids_a_byte * len(data) + len(spans)
             ids = with_room(ids, written, most_ids - written)
             row, written, taken, flags = _emit(
                 hard[:done], easy, self._values, self._pool, ids, bounds, vanished, row, written, taken, flags
             )
-            hard = hard[done:]
             if new_count:
                 self._make_room()
+            if done == len(hard):
+                break
+            hard = hard[done:]
         return Tokens(ids, bounds, vanished if self.ever_vanished else None)
 
 
