@@ -9,7 +9,7 @@ import torch
 from tokdata.compat.loaders import rows_before_trainer
 from tokdata.compat.trainer import check_nothing_asked_for
 from tokdata.config.rules import Rules
-from tokdata.core.planes import PLANES
+from tokdata.core.planes import IDS, PLANES
 from tokdata.encoder import Encoder, TokenizerLike, configured, encoder_of
 from tokdata.pipeline.batch import Batch, gather_extras, without_fillers
 from tokdata.pipeline.encoded import Encoded
@@ -17,13 +17,15 @@ from tokdata.pipeline.lazy_items import are_unpacked, in_bulk, is_item
 from tokdata.pipeline.likeness import check_items, with_classes
 from tokdata.pipeline.pipeline import Pipeline
 from tokdata.pipeline.selecting import holds_ids
+from tokdata.pipeline.shortcuts import ReadyRows, batch_of_strings
 from tokdata.pipeline.task import Task
+from tokdata.source.column_reader import has_text
 from tokdata.source.columns import Columns
 from tokdata.source.labels import LabelType
 from tokdata.source.raw_rows import open_source
 from tokdata.source.selection import Selection, Transform
 from tokdata.source.stored import is_encoded
-from tokdata.source.table import Table
+from tokdata.source.table import TEXT, Table
 
 
 class Collator:
@@ -59,6 +61,9 @@ class Collator:
     def _set_up(self, pipeline: Pipeline, selection: Selection, *, is_a_datasets_own: bool) -> None:
         self._pipeline, self._selection, self._is_a_datasets_own = pipeline, selection, is_a_datasets_own
         self._label_type = LabelType()
+        self._ready_rows = ReadyRows(pipeline, selection.inputs, self._label_type)
+        options = selection.text, selection.pair, selection.labels, selection.classes, selection.transform
+        self._reads_rows_as_they_are = all(option is None for option in options) and not selection.keep
 
     @property
     def encoder(self) -> Encoder:
@@ -80,7 +85,29 @@ class Collator:
     def __call__(self, rows: Sequence[Any]) -> Batch:
         if encoded := in_bulk(rows, self._pipeline, self._selection.inputs):
             return encoded.batch()
-        return self._collate_rows(rows, called=self)
+        return self._by_shortcut(rows) or self._collate_rows(rows, called=self)
+
+    def _by_shortcut(self, rows: Sequence[Any]) -> Batch | None:
+        if self._pipeline.task is not None or type(rows) is not list or not rows:
+            return None
+        if type(rows[0]) is not dict:
+            if not self._reads_rows_as_they_are or self._selection.inputs:
+                return None
+            batch = batch_of_strings(self._pipeline, rows)
+            if batch is not None:
+                check_nothing_asked_for([TEXT])
+            return batch
+        if not self._reads_rows_as_they_are and not self._is_copied_item(rows[0]):
+            return None
+        if items := rows_before_trainer(self):
+            check_items(items, self._pipeline, is_a_datasets_own=self._is_a_datasets_own)
+        return self._ready_rows.batch(rows)
+
+    def _is_copied_item(self, row: dict[str, Any]) -> bool:
+        """Whether it is an item of this collator's dataset, whose options have then been applied to it already."""
+        if not self._is_a_datasets_own or not torch.is_tensor(row.get(IDS)):
+            return False
+        return not has_text(open_source([row]), self._selection.text)
 
     def _collate_rows(self, rows: Sequence[Any], *, called: "Collator") -> Batch:
         """For rows that are not to be had in bulk. `called` is the collator that the loader knows."""
@@ -92,7 +119,7 @@ class Collator:
         if isinstance(rows, Sequence) and holds_ids(table, selection, pipeline.spec):
             check_items(rows_before_trainer(called) or rows, pipeline, is_a_datasets_own=self._is_a_datasets_own)
             # Trainer copies items into plain dicts, but their ids are still tensors.
-            has_tensors = torch.is_tensor(rows[0][pipeline.spec.outputs[0].ids_name])
+            has_tensors = torch.is_tensor((rows[0] or {}).get(pipeline.spec.outputs[0].ids_name))
             if self._is_a_datasets_own and has_tensors:
                 return self._pad_own_items(rows, table)
             if selection.transform is None or is_item(rows[0]):
@@ -113,6 +140,9 @@ class Collator:
         other_names = [name for name in table.names if name not in batch]
         if pipeline.spec.stacks_outputs:  # Those columns are in the batch, under other names.
             other_names = [name for name in other_names if name not in pipeline.outputs.owners]
+        if not other_names and set(map(type, rows)) == {dict}:  # Plain dicts have no extras of their own.
+            batch.extras = {}
+            return batch
         extras = []
         for row in map(rows.__getitem__, columns.rows.tolist()):
             own = getattr(row, "extras", {})

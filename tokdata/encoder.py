@@ -21,6 +21,7 @@ from tokdata.pipeline.batch import Batch
 from tokdata.pipeline.encoded import Encoded
 from tokdata.pipeline.pipeline import Pipeline
 from tokdata.pipeline.selecting import checked_selection
+from tokdata.pipeline.shortcuts import batch_of_strings
 from tokdata.pipeline.task import Task
 from tokdata.report.view.rules import rules_html
 from tokdata.source.selection import Selection, Transform
@@ -50,6 +51,8 @@ class Encoder:
 
     def __call__(self, texts: str | Sequence[Any], pairs: str | Sequence[Any] | None = None) -> Batch:
         """One batch, from a string, strings or pairs of strings. `pairs` holds each text's second text."""
+        if pairs is None and (batch := batch_of_strings(self._pipeline, [texts] if isinstance(texts, str) else texts)):
+            return batch
         return _batch(self._pipeline, table_of_texts(texts, pairs))
 
     def prompts(self, texts_or_chats: str | Sequence[Any], *, continue_final_message: bool = False) -> Batch:

@@ -15,8 +15,12 @@ def _frames() -> Iterator[FrameType]:
 
 def frames_in(*modules: str) -> Iterator[FrameType]:
     """The calls under way in any of these modules, the innermost first."""
-    if any(module in sys.modules for module in modules):
-        yield from (frame for frame in _frames() if frame.f_globals.get("__name__") in modules)
+    # This runs for many batches, so it walks the frames itself.
+    frame = None if sys.modules.keys().isdisjoint(modules) else sys._getframe(1)
+    while frame is not None:
+        if frame.f_globals.get("__name__") in modules:
+            yield frame
+        frame = frame.f_back
 
 
 def is_called_by(*modules: str) -> bool:

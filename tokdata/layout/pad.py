@@ -57,10 +57,21 @@ class _Planes:
         return self._made
 
     def padded(self, first: Tokens, second: Tokens | None = None) -> tuple[dict[str, torch.Tensor], int]:
-        out, longest = (self._made or self._make()).padded(first, second)
+        out, width, longest = (self._made or self._make()).padded(first, second)
+        out = out.reshape(len(out), len(first.bounds), width)
         if self._are_offsets:
             out = offsets_as_pairs(out).astype(np.int64)
-        return {name: torch.from_numpy(out[plane]) for plane, name in enumerate(self._names)}, longest
+        tensors = {}
+        for plane, name in enumerate(self._names):
+            tensors[name] = torch.from_numpy(out[plane])
+        return tensors, longest
+
+    def write_alone(self, first: Tokens, second: Tokens | None, item: dict[str, torch.Tensor]) -> int:
+        """Put the planes of a single row into `item`, and return the row's length."""
+        out, _, length = (self._made or self._make()).padded(first, second)
+        for plane, name in enumerate(self._names):
+            item[name] = torch.from_numpy(out[plane])
+        return length
 
     def lengths(self, first: Tokens, second: Tokens | None) -> Array:
         return (self._made or self._make()).lengths(first, second)[0]
@@ -124,6 +135,10 @@ class Padder:
             if self._unscores_first_tokens:
                 _unscore_first_tokens_of(tensors, in_every_row=True)
         return tensors, longest
+
+    def write_alone(self, row: Segments, item: dict[str, torch.Tensor]) -> int:
+        """Put the tensors of a single row without labels or offsets into `item`, and return the row's length."""
+        return self._all.write_alone(row.first, row.second, item)
 
     def lengths(self, sequences: Segments) -> Array:
         """As the rows will be written, which holds also for a template that repeats a text."""

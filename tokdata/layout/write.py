@@ -1,4 +1,4 @@
-"""One kernel that lays texts and constants out in rows, as a matrix or back to back."""
+"""The kernels that lay texts and constants out in rows, as a matrix or back to back."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -89,6 +89,34 @@ def _write(
             at = max(at, pads_at + pads)
 
 
+@kernel
+def pad_planes(values: Array, lengths: Array, pads: Array, on_left: bool, largest_id: int, out: Array) -> bool:
+    """Fill `out`, of shape (planes, rows, width), from `values`, where the rows lie back to back, plane after plane.
+
+    Returns whether the first plane holds only ids from 0 to `largest_id`.
+    """
+    start = 0
+    for plane in range(len(pads)):
+        for row in range(len(lengths)):
+            line, length = out[plane, row], lengths[row]
+            pad_count = len(line) - length
+            copy(values, start, length, line, pad_count if on_left else 0)
+            _fill(line, 0 if on_left else length, pad_count, pads[plane])
+            start += length
+    is_outside = False
+    for token in values[: start // len(pads)]:
+        is_outside |= (token < 0) | (token > largest_id)
+    return not is_outside
+
+
+@kernel
+def unpad(padded: Array, starts: Array, lengths: Array, out: Array) -> None:
+    """Copy a stretch of each row of a matrix into `out`, back to back."""
+    at = 0
+    for row in range(len(padded)):
+        at = copy(padded[row], starts[row], lengths[row], out, at)
+
+
 class Writer:
     """Applies a template and pads, for several planes at once. A plane is one output, such as the ids or the mask.
 
@@ -109,20 +137,20 @@ class Writer:
         lengths = np.empty(len(first.bounds), np.int64)
         return lengths, _longest(self._slots, first.bounds, second.bounds if second else NO_ROWS, lengths)
 
-    def _write(self, first: Tokens, second: Tokens | None, lengths: Array, width: int, out: Array) -> None:
-        second_ids, second_bounds = (second.ids, second.bounds) if second else (first.ids, NO_ROWS)
+    def padded(self, first: Tokens, second: Tokens | None = None) -> tuple[Array, int, int]:
+        """An array with a line for each plane, the width of the rows in it, and the longest row's own length."""
+        # This runs for every batch, so it calls the kernels itself.
+        slots, padding, bounds = self._slots, self._padding, first.bounds
+        second_ids, second_bounds = (first.ids, NO_ROWS) if second is None else (second.ids, second.bounds)
+        lengths = np.empty(len(bounds), np.int64)
+        longest = _longest(slots, bounds, second_bounds, lengths)
+        width = padding.width(longest)
+        out = np.empty((len(self._planes), len(bounds) * width), np.int64)
         _write(
-            self._slots, self._planes, first.ids, first.bounds, second_ids, second_bounds,
-            lengths, width, self._padding.on_left, self._first_position, out,
+            slots, self._planes, first.ids, bounds, second_ids, second_bounds,
+            lengths, width, padding.on_left, self._first_position, out,
         )  # fmt: skip
-
-    def padded(self, first: Tokens, second: Tokens | None = None) -> tuple[Array, int]:
-        """An array of shape (planes, rows, width), and the longest row's length before padding."""
-        lengths, longest = self.lengths(first, second)
-        width = self._padding.width(longest)
-        out = np.empty((len(self._planes), len(lengths) * width), np.int64)
-        self._write(first, second, lengths, width, out)
-        return out.reshape(len(out), len(lengths), width), longest
+        return out, width, longest
 
     def flat(
         self, first: Tokens, second: Tokens | None = None, *, width: int = 0, dtype: DTypeLike = np.int32
@@ -132,7 +160,11 @@ class Writer:
         bounds = np.empty((len(lengths), 2), np.int64)
         size = _place(lengths, width, bounds)
         out = np.empty((len(self._planes), size), dtype)
-        self._write(first, second, lengths, width, out)
+        second_ids, second_bounds = (first.ids, NO_ROWS) if second is None else (second.ids, second.bounds)
+        _write(
+            self._slots, self._planes, first.ids, first.bounds, second_ids, second_bounds,
+            lengths, width, self._padding.on_left, self._first_position, out,
+        )  # fmt: skip
         return [Tokens(out[plane], bounds) for plane in range(len(out))]
 
 

@@ -46,21 +46,25 @@ class Indexed(Dataset[Item]):
     def __getitem__(self, index: slice | Sequence[int]) -> Items: ...
     def __getitem__(self, index: Any) -> Item | Items:
         """One item, or for a slice or a list of indices a list of items, which `collate` takes."""
+        if type(index) is int:
+            return self._read(np.array([index])).only_item()
         items = np.arange(*index.indices(len(self))) if isinstance(index, slice) else np.asarray(index)
         if items.ndim:
             return Items(self._read(items))
         encoded = self._read(items[None])
-        return (encoded.as_fillers() if type(index) is Filler else encoded).item(0)
+        return (encoded.as_fillers() if type(index) is Filler else encoded).only_item()
 
     def __getitems__(self, indices: Sequence[int]) -> Items:
         """A loader calls this for each batch. The items are made one by one only if a subclass may change them."""
         if type(self).__getitem__ is not Indexed.__getitem__ or (len(indices) == 1 and type(indices[0]) is Filler):
             return Items(self[index] for index in indices)
-        return Items(self._read(np.asarray(indices)))
+        return Items(self._read(np.asarray(indices)), share_memory=True)
 
     def __iter__(self) -> Iterator[Item]:
         for start in range(0, len(self), 64):
-            yield from self.__getitems__(range(start, min(start + 64, len(self))))
+            items = self.__getitems__(range(start, min(start + 64, len(self))))
+            encoded = items.untouched if type(items) is Items else None
+            yield from items if encoded is None else encoded.items()  # These may be kept, so they share no memory.
 
     def _read(self, items: Array) -> Encoded:
         if items.dtype.kind != "i" or items.ndim != 1:

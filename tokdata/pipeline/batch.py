@@ -86,6 +86,17 @@ class Item(dict[str, torch.Tensor]):
     origin: Origin | None = None
     is_pack = False
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled tensor brings all the memory that it is a part of, which may be that of a whole batch."""
+        own = {name: value.clone() if _is_a_part(value) else value for name, value in self.items()}
+        return type(self), (own,), vars(self)
+
+
+def _is_a_part(value: object) -> bool:
+    if not isinstance(value, torch.Tensor) or value.layout != torch.strided:
+        return False
+    return value.untyped_storage().nbytes() > value.nbytes
+
 
 def without_fillers(rows: Sequence[Any]) -> Sequence[Any]:
     """One filler is needed, and only where a batch would have no other row."""

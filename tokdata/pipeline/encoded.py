@@ -8,7 +8,8 @@ import torch
 
 from tokdata.compat.loaders import check_collator_of_packs
 from tokdata.core.planes import FILLER, IDS, MARKS, SOURCE_ROW
-from tokdata.core.ragged import Array, Sequences, Templated
+from tokdata.core.ragged import Array, Segments, Sequences, Templated
+from tokdata.layout.write import unpad
 from tokdata.pipeline.batch import Batch, Item
 from tokdata.pipeline.output_layout import OutputLayout
 from tokdata.pipeline.pipeline import Pipeline
@@ -93,25 +94,61 @@ class Encoded(NamedTuple):
         return Batch(tensors, extras, pipeline.origin)
 
     def item(self, position: int) -> Item:
-        return self.take(np.array([position])).items()[0]
+        return self.take(np.array([position])).only_item()
 
-    def items(self) -> list[Item]:
-        """Each row as the library would encode it alone: a batch's row, less the pads that its neighbours cause."""
+    def only_item(self) -> Item:
+        """The item of a single row. The commonest kind is written directly, and not cut out of a batch."""
+        pipeline, row_data, sequences = self
+        is_plain = pipeline.task is None and not pipeline.settings.offsets and row_data.fillers is None
+        if not is_plain or not isinstance(sequences, Segments):
+            return self.items()[0]
+        item, rows = Item(), sequences.rows
+        row_data.check_unchanged(rows)
+        row, tools = rows.item(), pipeline.tools
+        length = tools.first_layout.steps(pair=sequences.second is not None).padder.write_alone(sequences, item)
+        if tools.loss.is_too_long(length):
+            tools.loss.report_too_long(np.array([length]), row_data.numbers_of(rows))
+        if row_data.labels is not None:
+            item[pipeline.spec.label_name] = torch.from_numpy(row_data.labels[row, ...].copy())
+        if row_data.inputs:
+            for name, values in row_data.inputs.items():
+                item[name] = torch.from_numpy(values[row, ...].copy())
+        item.extras, item.origin = {}, pipeline.origin
+        for name, column in row_data.kept.items():
+            item.extras[name] = column.take(rows)[0]
+        item.extras[SOURCE_ROW] = row if row_data.numbers is None else row_data.numbers.item(row)
+        return item
+
+    def items(self, *, share_memory: bool = False) -> list[Item]:
+        """Each row as the library would encode it alone: a batch's row, less the pads that its neighbours cause.
+
+        With `share_memory`, their tensors are parts of one. Those are made three times as fast, but any of them keeps
+        the memory of all in use.
+        """
         count, holds_packs = self.size, self.pipeline.spec.holds_packs
         if count > 1 and self.row_data.fillers is not None:  # A batch would drop them.
             return list(map(self.item, range(count)))
         if holds_packs:
             check_collator_of_packs()
         batch = self.batch(finished=False)
-        rows = self._trimmed(batch) if count > 1 else {name: tensor.unbind() for name, tensor in batch.items()}
-        extras = {name: values.tolist() if torch.is_tensor(values) else values for name, values in batch.extras.items()}
-        items = [Item(zip(rows, values, strict=True)) for values in zip(*rows.values(), strict=True)]
-        for item, values in zip(items, zip(*extras.values(), strict=True), strict=True):
-            item.extras = dict(zip(extras, values, strict=True))
-            item.origin, item.is_pack = batch.origin, holds_packs
+        if count > 1:
+            rows = self._trimmed(batch, share_memory)
+        else:
+            rows = {name: tensor.unbind() for name, tensor in batch.items()}
+        # Filling the items a column at a time is twice as fast as making each from its pairs.
+        items = [Item() for _ in range(count)]
+        for name, tensors in rows.items():
+            for item, tensor in zip(items, tensors, strict=True):
+                item[name] = tensor
+        origin = batch.origin
+        for item in items:
+            item.extras, item.origin, item.is_pack = {}, origin, holds_packs
+        for name, values in batch.extras.items():
+            for item, value in zip(items, values.tolist() if torch.is_tensor(values) else values, strict=True):
+                item.extras[name] = value
         return items
 
-    def _trimmed(self, batch: Batch) -> dict[str, Sequence[torch.Tensor]]:
+    def _trimmed(self, batch: Batch, share_memory: bool) -> dict[str, Sequence[torch.Tensor]]:
         """Each tensor's rows, each only as wide as it would be alone."""
         outputs = self.pipeline.outputs
         places = {layout: _own_places(layout, part, batch) for layout, part in outputs.split(self.sequences)}
@@ -121,22 +158,33 @@ class Encoded(NamedTuple):
             if is_row_label or name not in outputs.owners:
                 rows[name] = tensor.unbind()
                 continue
-            own_places = places[outputs.owners[name]]
+            starts, widths = places[outputs.owners[name]]
             if name.endswith(MARKS):
-                rows[name] = (tensor - torch.tensor([place.start for place in own_places])).unbind()
-                continue
-            # Each is copied, so that an item does not hold on to the whole batch.
-            pairs = zip(tensor.numpy(), own_places, strict=True)
-            if outputs.has_choices:
-                rows[name] = [torch.from_numpy(row[:, place].copy()) for row, place in pairs]
+                rows[name] = (tensor - torch.from_numpy(starts)).unbind()
+            elif share_memory and tensor.ndim == 2:
+                rows[name] = _parts_of_one(tensor.numpy(), starts, widths)
             else:
-                rows[name] = [torch.from_numpy(row[place].copy()) for row, place in pairs]
+                rows[name] = _copies(tensor.numpy(), starts, widths, has_choices=outputs.has_choices)
         return rows
 
 
-def _own_places(layout: OutputLayout, sequences: Sequences, batch: Batch) -> list[slice]:
-    """Where each row of an output, padded as it would be alone, lies in the batch's wider row."""
+def _own_places(layout: OutputLayout, sequences: Sequences, batch: Batch) -> tuple[Array, Array]:
+    """Where each row of an output, padded as it would be alone, starts in the batch's wider row, and its width."""
     padding = layout.settings.padding
     widths = padding.widths(layout.lengths(sequences))
     starts = batch[layout.output.ids_name].shape[-1] - widths if padding.on_left else np.zeros_like(widths)
-    return list(map(slice, starts.tolist(), (starts + widths).tolist()))
+    return starts, widths
+
+
+def _parts_of_one(padded: Array, starts: Array, widths: Array) -> Sequence[torch.Tensor]:
+    values = np.empty(widths.sum(), padded.dtype)
+    unpad(padded, starts, widths, values)
+    # It is "unsafe" only for tensors that have gradients. Unlike `split`, it lets each part be edited on its own.
+    return torch.from_numpy(values).unsafe_split_with_sizes(widths.tolist())
+
+
+def _copies(padded: Array, starts: Array, widths: Array, *, has_choices: bool) -> Sequence[torch.Tensor]:
+    rows = zip(padded, starts.tolist(), (starts + widths).tolist(), strict=True)
+    if has_choices:
+        return [torch.from_numpy(row[:, start:end].copy()) for row, start, end in rows]
+    return [torch.from_numpy(row[start:end].copy()) for row, start, end in rows]

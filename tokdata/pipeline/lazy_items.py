@@ -19,7 +19,9 @@ from tokdata.pipeline.pipeline import Pipeline
 class Items(UserList[Item]):
     """A list of items that are only made if someone looks. The collator does not, which is its speed."""
 
-    def __init__(self, items: Encoded | Iterable[Item] = ()) -> None:
+    def __init__(self, items: Encoded | Iterable[Item] = (), *, share_memory: bool = False) -> None:
+        """`share_memory` is for items that are about to be collated. See `Encoded.items`."""
+        self._share_memory = share_memory
         if isinstance(items, Encoded):
             self._encoded = items
         else:
@@ -27,7 +29,7 @@ class Items(UserList[Item]):
 
     @cached_property
     def data(self) -> list[Item]:  # type: ignore[override]
-        return self._encoded.items()
+        return self._encoded.items(share_memory=self._share_memory)
 
     @property
     def untouched(self) -> Encoded | None:

@@ -1,9 +1,8 @@
 """Rows that already hold `input_ids`."""
 
-from array import array
+import struct
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -86,8 +85,9 @@ def read_plane(table: Table, name: str) -> Tokens:
         stored = Tokens(*flatten(column, in_place=table.is_mapped))
         return stored if table.order is None else stored.take(table.order)
     column = table.values(name)
-    if isinstance(column, list) and (tokens := _all_at_once(column)):
-        return tokens
+    if isinstance(column, list) and (joined := joined_rows(column)):
+        values, lengths = joined
+        return Tokens(values, bounds_of(np.array(lengths)))
     return _row_by_row(column, name)
 
 
@@ -134,15 +134,19 @@ def _checked_row(value: Any, row: int, name: str) -> Array:
     raise ValueError(f"The {name} of row {number(row)} are not one row of {expected}: {found}.")
 
 
-def _all_at_once(rows: list[Any]) -> Tokens | None:
-    """For rows that are all lists of integers, or all tensors of them. Anything else is checked row by row."""
+def joined_rows(rows: list[Any]) -> tuple[Array, list[int]] | None:
+    """The values back to back and each row's length, if the rows are all lists of integers or all tensors of them."""
     kinds = set(map(type, rows))
-    with suppress(TypeError, OverflowError, RuntimeError):
+    with suppress(TypeError, struct.error, RuntimeError):
         if kinds == {list}:
-            flat = np.frombuffer(array("q", list(chain.from_iterable(rows))), np.int64)
-            return Tokens(flat, bounds_of(np.fromiter(map(len, rows), np.int64, len(rows))))
+            values: list[int] = []
+            for row in rows:
+                values += row
+            # This is twice as fast as numpy, which would also take a float for an integer.
+            packed = bytearray(struct.Struct(f"{len(values)}q").pack(*values))
+            return np.frombuffer(packed, np.int64), list(map(len, rows))
         if kinds == {torch.Tensor} and (joined := torch.cat(rows)).dtype == torch.int64 and joined.ndim == 1:
-            return Tokens(joined.numpy(), bounds_of(np.fromiter(map(torch.Tensor.numel, rows), np.int64, len(rows))))
+            return joined.numpy(), list(map(torch.Tensor.numel, rows))
     return None
 
 
