@@ -98,7 +98,8 @@ def random_config(rng):
         norm.Prepend(rng.choice(["▁", " ", "ab"])),
         norm.Replace(rng.choice([" ", "'", "''", "aa", "é"]), rng.choice(["", "▁", "x y"])),
         norm.Replace(Regex(rng.choice([" {2,}", r"\s+", " +", DEBERTA_SPACES])), rng.choice(["", " ", "▁"])),
-        norm.Replace(Regex(random_regex(rng)), rng.choice(["", " ", "x▁"])),
+        # The last class rules out empty matches, after which the library may panic.
+        norm.Replace(Regex(f"(?:{random_regex(rng)})[a-e ]"), rng.choice(["", " ", "x▁"])),
         Tokenizer.from_str(config_text("t5")).normalizer if rng.random() < 0.3 else norm.NFC(),
     ]  # fmt: skip
     pattern = Regex(rng.choice([LLAMA3, QWEN, GPT4O, TEKKEN, CLIP, BLOOM, ATOMS, *DEEPSEEK]))
