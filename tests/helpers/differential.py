@@ -11,6 +11,7 @@ from tests.helpers.regexes import BEHAVIORS, random_regex
 from tests.helpers.shapes import ATOMS, BLOOM, CLIP, DEBERTA_SPACES, DEEPSEEK, GPT4O, LLAMA3, QWEN, TEKKEN, config_text
 from tests.helpers.text import FRAGMENTS, WORDS, random_text
 from tokdata.config.library import Library
+from tokdata.config.template import Trim
 from tokdata.core.ragged import Texts
 from tokdata.tokenize.engine import Engine
 from tokdata.tokenize.long_rows import TokenLimit
@@ -42,6 +43,23 @@ class Pair:
 
     def check_random_rows(self, rng, count):
         self.check([random_text(rng, self.added) for _ in range(count)])
+
+    def check_offsets(self, rows, trims=()):
+        """The library's offsets come through `WholeRows`, which trims them and mends those after vanished text."""
+        both = (
+            self.engine.tokenize(Texts.of(rows), offsets=True, trims=trims),
+            self.engine.whole_rows.tokenize(rows, trims),
+        )
+        ours, theirs = ([tokens.offsets[start:end].tolist() for start, end in tokens.bounds] for tokens in both)
+        for row, own, expected in zip(rows, ours, theirs, strict=True):
+            assert own == expected, ascii((row[:500], trims))
+
+    def check_random_offsets(self, rng, count):
+        """The rows are short, since the library takes over a whole row if one of its tokens is in doubt."""
+        assert "differ" not in self.engine.offsets_path, self.engine.offsets_path
+        rows = [random_text(rng, self.added, most=rng.choice([4, 8, 14])) for _ in range(count)]
+        self.check_offsets(rows)
+        self.check_offsets(rows[: count // 4], (Trim(rng.random() < 0.5, rng.random() < 0.5),))
 
     def check_decoding(self, rng, count):
         """Decode the ids of random text, with some swapped for any id, one outside the vocabulary, or an added one."""
