@@ -205,8 +205,8 @@ class Library:
             return self.model.get("unk_id")
         return None if self.option("unk_token") is None else self.model_id(self.option("unk_token"))
 
-    def vocabulary(self) -> dict[str, int]:
-        return dict(self._tokenizer.get_vocab(with_added_tokens=True))
+    def vocabulary(self, *, with_added_tokens: bool = True) -> dict[str, int]:
+        return dict(self._tokenizer.get_vocab(with_added_tokens=with_added_tokens))
 
     def size(self, *, with_added_tokens: bool) -> int:
         return int(self._tokenizer.get_vocab_size(with_added_tokens=with_added_tokens))

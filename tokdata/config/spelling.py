@@ -30,6 +30,12 @@ def bytes_of_symbols(token: str) -> bytes:
     return token.translate(_BYTES).encode("latin-1") if _ONLY_SYMBOLS.fullmatch(token) else token.encode()
 
 
+def byte_of(token: str) -> bytes | None:
+    """The byte that a token such as "<0x41>" stands for under byte fallback."""
+    byte = _FALLBACK.fullmatch(token)
+    return bytes.fromhex(byte[1]) if byte else None
+
+
 class Spelling:
     """Turns a token back into its text: "Ġthe" and "▁the" both give b" the"."""
 
@@ -50,6 +56,4 @@ class Spelling:
             return token.encode()
         if self.is_byte_level:
             return bytes_of_symbols(token)
-        if byte := _FALLBACK.fullmatch(token):
-            return bytes.fromhex(byte[1])
-        return token.replace(self.space_marker or " ", " ").encode()
+        return byte_of(token) or token.replace(self.space_marker or " ", " ").encode()

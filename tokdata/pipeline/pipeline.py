@@ -57,7 +57,7 @@ class Pipeline:
         self.prompting: dict[Task, Pipeline] = {}
         """The pipelines that `Encoder.prompts` has made from this one."""
         # Settled now, so that forked workers inherit the fast path and do not each build it every epoch.
-        self.path = "library (offsets)" if self.settings.offsets else engine.path
+        self.path = engine.offsets_path if self.settings.offsets else engine.path
         self.is_deterministic = not config.library.option("dropout")
         """Whether a text gets the same ids each time."""
         check_vocabulary(config)

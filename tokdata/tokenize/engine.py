@@ -8,10 +8,11 @@ from typing import Any
 from tokdata.config.continuation import without_prefix
 from tokdata.config.library import Library, LibraryError
 from tokdata.config.template import Trim
-from tokdata.core.ragged import Texts, Tokens, lengths_of
+from tokdata.core.ragged import Texts, Tokens, lengths_of, positions_in
 from tokdata.tokenize.bulk import PLAIN, Group, Store, in_chunks
 from tokdata.tokenize.decode import Decoder
 from tokdata.tokenize.long_rows import Clipper, TokenLimit
+from tokdata.tokenize.offsets.align import Aligner
 from tokdata.tokenize.pieces import NoFastPath, gather, longest_span
 from tokdata.tokenize.plan import Plan, plan
 from tokdata.tokenize.table import PieceTable
@@ -60,6 +61,30 @@ class Engine:
                 raise NoFastPath(f"the fast path differs from it on {text!a}")
 
     @cached_property
+    def _aligner(self) -> Aligner | str:
+        """What finds the offsets of the fast path's ids, or the reason why the library has to."""
+        if isinstance(self._plan, str):
+            return self._plan
+        try:
+            aligner = Aligner(self.library)
+            self._guard_offsets(self._plan, aligner)
+        except (NoFastPath, LibraryError) as reason:
+            return str(reason)
+        return aligner
+
+    def _guard_offsets(self, fast: Plan, aligner: Aligner) -> None:
+        """The same defence for offsets. Each word is tried alone too, since one in doubt spoils its whole row."""
+        texts = Texts.of([*_HARD_TEXTS, *" ".join(_HARD_TEXTS).split(" ")])
+        try:
+            ours, expected = self._with_offsets(fast, aligner, (), texts), self._by_library(texts, ())
+        except RowError:
+            return  # A model without an unknown token may fail on these by design.
+        assert ours.offsets is not None
+        assert expected.offsets is not None
+        if ours.offsets[positions_in(ours.bounds)].tolist() != expected.offsets.tolist():
+            raise NoFastPath("the fast path differs from it in offsets")
+
+    @cached_property
     def for_continuations(self) -> "Engine":
         """The engine for text that goes on from other text. It is this one, unless that puts a space before a text."""
         library = without_prefix(self.library)
@@ -82,6 +107,11 @@ class Engine:
     def path(self) -> str:
         return f"library ({self._plan})" if isinstance(self._plan, str) else self._plan.name
 
+    @property
+    def offsets_path(self) -> str:
+        """`path`, for a call that asks for offsets."""
+        return f"library ({self._aligner})" if isinstance(self._aligner, str) else self.path
+
     def tokenize(
         self, texts: Texts, *, offsets: bool = False, trims: tuple[Trim, ...] = (), limit: TokenLimit | None = None,
         store: Store = PLAIN,
@@ -91,16 +121,23 @@ class Engine:
         With `limit`, a long row is read only until it has more tokens than truncation can leave. This raises RowError
         for a row that the library fails on, and MemoryError where the ids do not fit `store`.
         """
-        by_library = partial(self._by_library, trims=trims if offsets else None)
+        tokenize, is_fast = self._tokenizer(trims if offsets else None)
         clipped = []
         # Offsets count from a row's start, so with them only its end can go unread.
         if limit and longest_span(texts.bounds) > limit.long_row and not (offsets and limit.from_end):
             with suppress(NoFastPath, LibraryError, RowError):
-                clipped = self._clipped(texts, by_library if offsets else None, limit, store)
-        fast = None if offsets else self._plan
+                clipped = self._clipped(texts, tokenize if offsets else None, limit, store)
+        return in_chunks(tokenize, texts, store, threads=is_fast, settled=clipped)
+
+    def _tokenizer(self, trims: tuple[Trim, ...] | None) -> tuple[Callable[[Texts], Tokens], bool]:
+        """The function for one chunk, and whether it is a fast path. It gives offsets unless `trims` is None."""
+        fast = self._plan
         if isinstance(fast, Plan):
-            return in_chunks(partial(self._run_or_ask, fast), texts, store, threads=True, settled=clipped)
-        return in_chunks(by_library, texts, store, threads=False, settled=clipped)
+            if trims is None:
+                return partial(self._run_or_ask, fast), True
+            if isinstance(self._aligner, Aligner):
+                return partial(self._with_offsets, fast, self._aligner, trims), True
+        return partial(self._by_library, trims=trims), False
 
     def _clipped(
         self, texts: Texts, with_offsets: Callable[[Texts], Tokens] | None, limit: TokenLimit, store: Store
@@ -126,6 +163,18 @@ class Engine:
             return self._run(fast, texts)
         except (NoFastPath, LibraryError):
             return self._by_library(texts, None)
+
+    def _with_offsets(self, fast: Plan, aligner: Aligner, trims: tuple[Trim, ...], texts: Texts) -> Tokens:
+        """The fast path's ids with their offsets. The library gives those of the rows that the aligner is unsure of."""
+        try:
+            ids, bounds, vanished, *_ = self._run(fast, texts)
+            ids = ids[: bounds.max(initial=0)]
+            offsets, unsure = aligner(texts, Tokens(ids, bounds, vanished), trims)
+            if len(unsure):
+                offsets[positions_in(bounds[unsure])] = self._by_library(texts.take(unsure), trims).offsets
+        except (NoFastPath, LibraryError, RowError):
+            return self._by_library(texts, trims)
+        return Tokens(ids, bounds, vanished, offsets)
 
     def _run(self, fast: Plan, texts: Texts) -> Tokens:
         """The fast path: each step cuts or edits the pieces of text, and the model gives their ids."""

@@ -1,4 +1,4 @@
-"""Whole rows through the library: for any config, and for offsets.
+"""Whole rows through the library: for any config, and for the offsets that the kernels are unsure of.
 
 BPE without an unknown token drops what it cannot spell, says nothing, and shifts the offsets of the rest
 of the word. A twin of the config that has an unknown token shows where that happens.
@@ -16,6 +16,7 @@ from tokdata.config.library import Encoding, Library, LibraryError
 from tokdata.config.spelling import BYTE_SYMBOLS
 from tokdata.config.template import Trim
 from tokdata.core.ragged import Array, Tokens
+from tokdata.tokenize.offsets.trims import outer_spaces, trim
 
 # The twin's unknown token, and its id.
 _GAP = "\0vanished\0"
@@ -142,33 +143,10 @@ class WholeRows:
         return None
 
 
-def _outer_spaces(token: str) -> tuple[int, int]:
-    """How many spaces a token starts with, and how many it ends with."""
-    # Python counts four separators as whitespace that the library does not.
-    spaces = "".join(
-        char for char in token if char == BYTE_SYMBOLS[ord(" ")] or (char.isspace() and char not in "\x1c\x1d\x1e\x1f")
-    )
-    return len(token) - len(token.lstrip(spaces)), len(token) - len(token.rstrip(spaces))
-
-
 def _offsets(rows: Sequence[Encoding | _Realigned], trims: tuple[Trim, ...]) -> Array:
-    """The offsets of all the rows' tokens, with shape (tokens, 4), after trimming their outer spaces as `trims` say.
-
-    Columns 0-1 are a token's (start, end). Columns 2-3 are used in their place when the token opens a window, where
-    `tokenizers` trims a leading space differently.
-    """
+    """`Tokens.offsets` for all the rows' tokens, after trimming their outer spaces as `trims` say."""
     places = np.fromiter(chain.from_iterable(chain.from_iterable(row.offsets for row in rows)), np.int32)
     offsets = np.tile(places.reshape(-1, 2), 2)
-    if not trims:
-        return offsets
-    tokens = [token for row in rows for token in row.tokens]
-    known = {token: _outer_spaces(token) for token in set(tokens)}
-    leading, trailing = np.array([known[token] for token in tokens], np.int32).reshape(-1, 2).T
-    for trim in trims:
-        for column, opens_window in [(0, False), (2, trim.spares_window_start)]:
-            start, end = offsets[:, column], offsets[:, column + 1]
-            spared = trim.spares_prefix_space & (leading == 1) & (opens_window | (start == 0))
-            trimmed = np.where(spared, 0, leading)
-            start[:] = np.where(leading > 0, np.minimum(start + trimmed, end), start)
-            end[:] = np.where((trailing > 0) & (end >= trailing), np.maximum(end - trailing, start), end)
+    if trims:
+        trim(offsets, outer_spaces([token for row in rows for token in row.tokens]), trims)
     return offsets

@@ -1,6 +1,6 @@
 """Normalizers that map each character to a form of its own, learned by asking the library.
 
-Exact because the only characters whose form can depend on a neighbour are those that `_JOINING` lists. Each of
+Exact because the only characters whose form can depend on a neighbour are those that `JOINING` lists. Each of
 them goes to the library in a cluster that reaches out until two plain characters meet on either side.
 """
 
@@ -22,8 +22,8 @@ _JAMO = "\u1100-\u11ff\ua960-\ua97f\ud7b0-\ud7ff"
 _COMBINING = rf"[\p{{M}}\p{{Cn}}{_JAMO}]"
 # SentencePiece's map works on graphemes, which these can extend as well.
 _IN_GRAPHEMES = rf"[\p{{M}}\p{{Cn}}\p{{Cf}}{_JAMO}\r\u0d4e\u0e33\u0eb3\uff9e\uff9f\x{{10000}}-\x{{10ffff}}]"
-_JOINING = dict.fromkeys(["NFC", "NFD", "NFKC", "NFKD", "BertNormalizer"], _COMBINING) | {"Precompiled": _IN_GRAPHEMES}
-_SEPARATOR = "\ua500"  # A letter without case or decomposition.
+JOINING = dict.fromkeys(["NFC", "NFD", "NFKC", "NFKD", "BertNormalizer"], _COMBINING) | {"Precompiled": _IN_GRAPHEMES}
+SEPARATOR = "\ua500"  # A letter without case or decomposition.
 _LONGEST_FORM = 15
 _ASK = 0xFF
 """In place of a form's size: the library must be asked about this character, together with its neighbours."""
@@ -35,34 +35,34 @@ def _forms(normalize: Callable[[str], str], codes: Array) -> list[bytes]:
     They are normalized in one call, with a separator between them. If that loses or adds a separator, each half is
     tried again.
     """
-    separated = np.full(2 * len(codes) - 1, ord(_SEPARATOR))
+    separated = np.full(2 * len(codes) - 1, ord(SEPARATOR))
     separated[::2] = codes
     normal = normalize(text_of(separated)).encode()
-    forms = [normal] if len(codes) == 1 else normal.split(_SEPARATOR.encode())
+    forms = [normal] if len(codes) == 1 else normal.split(SEPARATOR.encode())
     if len(forms) == len(codes):
         return forms
     return [form for half in np.array_split(codes, 2) for form in _forms(normalize, half)]
 
 
-def _joining(spec: Spec) -> str | None:
+def joining(spec: Spec) -> str | None:
     """A regex for the characters whose form under this normalizer can depend on a neighbour, if it has any."""
     if spec["type"] == "BertNormalizer":
         # It decomposes text only in order to strip accents, which by default it does if it lowercases.
         strips_accents = spec["lowercase"] if spec["strip_accents"] is None else spec["strip_accents"]
         if not strips_accents:
             return None
-    return _JOINING.get(spec["type"])
+    return JOINING.get(spec["type"])
 
 
 def _learn(spec: Spec, normalize: Callable[[str], str], codes: Array) -> Array:
     """Sixteen bytes for each character, as two uint64s: its normal form, and in the last byte its size or _ASK."""
-    joining = _joining(spec)
-    asks = matches(joining, codes) if joining else np.zeros(len(codes), np.bool_)
+    joiner = joining(spec)
+    asks = matches(joiner, codes) if joiner else np.zeros(len(codes), np.bool_)
     # The separator splits any string that holds it, so its own form cannot be learned in this way.
-    asks |= codes == ord(_SEPARATOR)
+    asks |= codes == ord(SEPARATOR)
     forms = _forms(normalize, np.where(asks, ord("a"), codes))
     sizes = np.fromiter(map(len, forms), np.int64, len(forms))
-    if joining and spec["type"] == "BertNormalizer":  # Marks meet across a character that it removes.
+    if joiner and spec["type"] == "BertNormalizer":  # Marks meet across a character that it removes.
         asks |= sizes == 0
     if spec["type"] in ("NFKC", "NFKD"):  # These turn some letters into marks or jamo.
         asks |= matches(_COMBINING, codes_of("".join(form.decode()[0] for form in forms)))
