@@ -4,6 +4,7 @@ import random
 
 import pytest
 from tokenizers import AddedToken
+from tokenizers import pre_tokenizers as pre
 
 from tests.helpers.differential import Pair, in_contexts, random_config
 from tests.helpers.shapes import config_text, library_tokenizer
@@ -53,6 +54,12 @@ def test_neighbouring_tokens_that_strip_spaces_need_no_library():
     pair, rows = Pair(tokenizer.to_str()), ["a<end>\n<user> \nb  <user><end>\n", "<end>\xa0<user>"]
     assert rows_left_to_the_library(pair, rows) == rows[1:]
     pair.check_offsets(rows)
+
+
+def test_a_marker_keeps_the_place_of_whitespace_that_is_removed_later():
+    tokenizer = library_tokenizer("mistral")
+    tokenizer.pre_tokenizer = pre.Sequence([pre.Metaspace(), pre.WhitespaceSplit()])
+    Pair(tokenizer.to_str()).check_offsets(["\na"])
 
 
 def test_a_form_that_outgrows_its_room():

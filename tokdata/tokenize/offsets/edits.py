@@ -81,6 +81,8 @@ def read_edits(library: Library) -> Edits:
             if spec["prepend_scheme"] != "never":
                 markers.append(spec["replacement"])
         elif kind in (*SPACE_SPLITTERS, "CharDelimiterSplit") or removes:
+            if markers:  # A marker would keep the place of a character that is gone.
+                raise NoFastPath("no offsets for text that is removed after Metaspace")
             drops_matches |= kind not in SPACE_SPLITTERS
             if not any(" " in word for word, _ in splitter(spec)("a b")):
                 drops_spaces = True
