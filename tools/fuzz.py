@@ -21,6 +21,7 @@ from tokdata.tokenize import table
 def in_batches(pair, rows):
     for start in range(0, len(rows), 20_000):
         pair.check(rows[start : start + 20_000])
+        pair.check_offsets(rows[start : start + 20_000])
 
 
 def fuzz(minutes, seed):
@@ -37,6 +38,8 @@ def fuzz(minutes, seed):
             if pair.engine.is_fast:
                 pair.check_random_rows(rng, 3000)
                 pair.check_clipped_rows(rng, 20)
+                pair.check_random_offsets(rng, 1000)
+                pair.check_decoding(rng, 300)
         except BaseException:
             print(f"Round {rounds} of seed {seed}:", str(json.loads(config) | {"model": ...})[-3000:])
             raise
