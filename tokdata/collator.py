@@ -23,7 +23,7 @@ from tokdata.source.column_reader import has_text
 from tokdata.source.columns import Columns
 from tokdata.source.labels import LabelType
 from tokdata.source.raw_rows import open_source
-from tokdata.source.selection import Selection, Transform
+from tokdata.source.selection import USUAL_LABELS, Selection, Transform
 from tokdata.source.stored import is_encoded
 from tokdata.source.table import TEXT, Table
 
@@ -64,6 +64,9 @@ class Collator:
         self._ready_rows = ReadyRows(pipeline, selection.inputs, self._label_type)
         options = selection.text, selection.pair, selection.labels, selection.classes, selection.transform
         self._reads_rows_as_they_are = all(option is None for option in options) and not selection.keep
+        # If `text=` names a key that an item may have, only the table can tell an item from a row of text.
+        keys = dict.fromkeys([*PLANES, *USUAL_LABELS, *selection.inputs])
+        self._takes_copied_items = is_a_datasets_own and not has_text(open_source([keys]), selection.text)
 
     @property
     def encoder(self) -> Encoder:
@@ -97,17 +100,13 @@ class Collator:
             if batch is not None:
                 check_nothing_asked_for([TEXT])
             return batch
-        if not self._reads_rows_as_they_are and not self._is_copied_item(rows[0]):
+        # Trainer copies items into plain dicts. Their ids are still tensors, and the options have been applied to them.
+        are_items = self._takes_copied_items and torch.is_tensor(rows[0].get(IDS))
+        if not are_items and not self._reads_rows_as_they_are:
             return None
         if items := rows_before_trainer(self):
             check_items(items, self._pipeline, is_a_datasets_own=self._is_a_datasets_own)
         return self._ready_rows.batch(rows)
-
-    def _is_copied_item(self, row: dict[str, Any]) -> bool:
-        """Whether it is an item of this collator's dataset, whose options have then been applied to it already."""
-        if not self._is_a_datasets_own or not torch.is_tensor(row.get(IDS)):
-            return False
-        return not has_text(open_source([row]), self._selection.text)
 
     def _collate_rows(self, rows: Sequence[Any], *, called: "Collator") -> Batch:
         """For rows that are not to be had in bulk. `called` is the collator that the loader knows."""

@@ -52,6 +52,15 @@ def _fill(line: Array, at: int, count: int, value: int) -> None:
             line[unsigned(at + step)] = value
 
 
+@inlined
+def _is_constant(plane: Array) -> bool:
+    """Whether every slot writes the value that the plane is padded with."""
+    is_constant = plane[-1] != VALUES and plane[-1] != POSITIONS
+    for value in plane:
+        is_constant &= value == plane[-1]
+    return bool(is_constant)
+
+
 @kernel
 def _write(
     slots: Array, planes: Array, first_ids: Array, first: Array, second_ids: Array, second: Array,
@@ -66,8 +75,14 @@ def _write(
     for row in range(len(first)):
         prefetch(first_ids, first[row, 0])
         prefetch(first_ids, first[row, 1])
+    is_mostly_pads = 2 * lengths.sum() < out.shape[1]
     for plane in range(len(planes) - 1, -1, -1):
         line, pad, at = out[plane], planes[plane, len(slots)], 0
+        is_constant = _is_constant(planes[plane])  # As the type ids of single texts are.
+        if is_constant or is_mostly_pads:  # One long stretch is filled faster than many short ones.
+            _fill(line, 0, len(line), pad)
+        if is_constant:
+            continue
         for row in range(len(first)):
             pads, pads_at = max(width - lengths[row], 0), at if on_left else at + lengths[row]
             at = start = at + pads * on_left
@@ -85,7 +100,8 @@ def _write(
                 else:
                     _fill(line, at, count, value)
                 at += count
-            _fill(line, pads_at, pads, pad)
+            if not is_mostly_pads:
+                _fill(line, pads_at, pads, pad)
             at = max(at, pads_at + pads)
 
 

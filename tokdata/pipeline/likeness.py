@@ -1,7 +1,7 @@
 """Whether items may share a batch. Ids, labels and class numbers mean something only beside their own dataset's."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from tokdata.config.fingerprint import tokenizer_fingerprint
@@ -25,8 +25,11 @@ def with_classes(pipeline: Pipeline, classes: Iterable[Any] | None) -> Pipeline:
     return own
 
 
-def check_items(rows: Iterable[Any], collator: Pipeline, *, is_a_datasets_own: bool) -> None:
+def check_items(rows: Sequence[Any], collator: Pipeline, *, is_a_datasets_own: bool) -> None:
     """Refuse items that are unlike each other, or unlike what the collator was made for. Other rows are not known."""
+    own_origin = collator.origin
+    if not [row for row in rows if getattr(row, "origin", None) is not own_origin]:
+        return  # They are all from the collator's own dataset.
     # A dataset's items share one origin object, so this leaves one row of each dataset.
     examples = {id(getattr(row, "origin", None)): row for row in rows}.values()
     kinds = list(dict.fromkeys(_Kind(row.origin, row.is_pack) for row in examples if getattr(row, "origin", None)))
