@@ -18,7 +18,7 @@ from tokdata.tokenize.steps.normalize import map_chars
 from tokdata.tokenize.steps.patterns import GPT2, PATTERNS, SplitByPattern
 from tokdata.tokenize.steps.regex import ReplaceRegex, SplitByRegex
 from tokdata.tokenize.steps.spell_bytes import spell_bytes
-from tokdata.tokenize.steps.split import SplitBefore, SplitByClass
+from tokdata.tokenize.steps.split import CutWithDigits, SplitBefore, SplitByClass
 from tokdata.tokenize.table import PieceTable
 from tokdata.tokenize.trie import LARGEST_VALUE
 
@@ -67,6 +67,10 @@ def plan(library: Library) -> Plan:
         # The first splitter that makes words is replaced by its quick `cut`. It and the steps after it then run only
         # on pieces that are new to the table.
         if isinstance(step, SplitByClass | SplitByPattern) and step.cut:
+            before = steps[place - 1] if place else None
+            if isinstance(before, SplitByClass) and before.splits_digits:
+                cut = CutWithDigits(before, step.cut)
+                return Plan(name, [*steps[: place - 1], cut], PieceTable(AfterSteps(steps[place - 1 :], model)))
             return Plan(name, [*steps[:place], step.cut], PieceTable(AfterSteps(steps[place:], model)))
     if isinstance(model, bpe.Bpe) and (seams := model.seams(library)):
         steps.append(seams)

@@ -108,14 +108,15 @@ class Cut:
     """The step that cuts wherever `rule` says, given the `classes` of the characters around a place."""
 
     def __init__(self, classes: CharTable, rule: Rule) -> None:
-        self._classes = classes
+        self.classes = classes
+        self.rule = rule
         table = np.zeros((16, 16, 16), np.uint8)
         for window in product(range(CLASS_COUNT), range(CLASS_COUNT), range(CLASS_COUNT + 1)):
             table[window] = rule(*window)
-        self._rule = table.ravel()
+        self._rule_table = table.ravel()
         self._rule_bits = np.packbits(table[:CLASS_COUNT, :CLASS_COUNT, :CLASS_COUNT], bitorder="little")
 
     def __call__(self, pieces: Pieces) -> Pieces:
         out = pieces.room_for_spans()
-        count = _cut(pieces.data, pieces.spans, self._classes.covering(pieces), self._rule, self._rule_bits, out)
+        count = _cut(pieces.data, pieces.spans, self.classes.covering(pieces), self._rule_table, self._rule_bits, out)
         return pieces.cut_into(out[:count])
