@@ -74,6 +74,13 @@ def _lowest_bit(typing_context: Any, bits: Any) -> Any:
     return numba.int64(numba.uint64), generate
 
 
+def _highest_bit(typing_context: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.sub(_WORD(63), builder.ctlz(arguments[0], cgutils.false_bit))
+
+    return numba.int64(numba.uint64), generate
+
+
 def _bit_count(typing_context: Any, bits: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.ctpop(arguments[0])
@@ -83,6 +90,8 @@ def _bit_count(typing_context: Any, bits: Any) -> Any:
 
 lowest_bit: Callable[[Any], int] = intrinsic(_lowest_bit)
 """`lowest_bit(bits)` gives the position of the lowest bit that is set in an unsigned number, or 64 if none is."""
+highest_bit: Callable[[Any], int] = intrinsic(_highest_bit)
+"""`highest_bit(bits)` gives the position of the highest bit that is set, or -1 if none is."""
 bit_count: Callable[[Any], int] = intrinsic(_bit_count)
 """`bit_count(bits)` gives the number of bits that are set."""
 least: Callable[[NDArray[Any], int], int] = intrinsic(_least)

@@ -7,13 +7,13 @@ from typing import Any, TypeVar, cast
 
 import numba
 
-from tokdata.compat.intrinsics import LANES, bit_count, least, load_word, lowest_bit, prefetch, store_word
+from tokdata.compat.intrinsics import LANES, bit_count, highest_bit, least, load_word, lowest_bit, prefetch, store_word
 from tokdata.compat.kernel_cache import compile_cached, compile_inlined
 from tokdata.core.ragged import Array
 
 __all__ = [
-    "LANES", "bit_count", "char_at", "char_before", "copy", "inlined", "kernel", "least", "load_word", "lowest_bit",
-    "prefetch", "scrambled", "signed", "store_word", "unsigned",
+    "LANES", "bit_count", "char_at", "char_before", "copy", "highest_bit", "inlined", "kernel", "least", "load_word",
+    "lowest_bit", "prefetch", "scrambled", "signed", "store_word", "unsigned",
 ]  # fmt: skip
 
 Function = TypeVar("Function", bound=Callable[..., Any])

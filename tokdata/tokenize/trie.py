@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tokdata.core.jit import inlined, kernel, signed, unsigned
+from tokdata.core.jit import inlined, kernel, prefetch, signed, unsigned
 from tokdata.core.ragged import Array, Texts
 
 _VALUE_BITS = 24
@@ -19,14 +19,29 @@ LARGEST_VALUE = (1 << _VALUE_BITS) - 2
 _VALUE_MASK = (1 << _VALUE_BITS) - 1
 ROOT = (1 << 30) - 1
 ROOT_HASH = np.uint64(0)
+_PREFETCHED_STEPS = 12
+
+
+@inlined
+def _step(trie: Array, path_hash: Any, byte: int) -> tuple[int, Any]:
+    """The slot at which the search for a path's next edge starts, and the hash of the longer path."""
+    path_hash = (path_hash + unsigned(byte) + unsigned(1)) * unsigned(0x9E3779B97F4A7C15)
+    return signed(path_hash >> unsigned(36)) & len(trie) - 1, path_hash
+
+
+@inlined
+def prefetch_path(trie: Array, path_hash: Any, data: Array, start: int, end: int) -> None:
+    """Start to fetch the first edges that a later walk over `data[start:end]` will need."""
+    for at in range(start, min(end, start + _PREFETCHED_STEPS)):
+        slot, path_hash = _step(trie, path_hash, data[unsigned(at)])
+        prefetch(trie, slot)
 
 
 @inlined
 def _find(trie: Array, node: int, path_hash: Any, byte: int) -> tuple[int, Any, int]:
     """The slot of the edge from `node` by `byte`, or the free one where it belongs; the new hash; the edge's bits."""
-    path_hash = (path_hash + unsigned(byte) + unsigned(1)) * unsigned(0x9E3779B97F4A7C15)
+    slot, path_hash = _step(trie, path_hash, byte)
     edge = 1 << 38 | node << 8 | signed(byte)
-    slot = signed(path_hash >> unsigned(36)) & len(trie) - 1
     while trie[unsigned(slot)] >> _VALUE_BITS != edge and trie[unsigned(slot)] != 0:
         slot = slot + 1 & len(trie) - 1
     return slot, path_hash, edge

@@ -35,9 +35,14 @@ def _spell(
         elif at == TOKEN:
             ids[count] = end
             count += 1
+        elif by_byte:
+            for place in range(at, end):
+                ids[unsigned(count)] = token = symbol_ids[data[unsigned(place)]]
+                count += token >= 0
+                signs |= token
         else:
             while at < end:
-                code, size = symbol_at(data, at, by_byte)
+                code, size = char_at(data, at)
                 ids[unsigned(count)] = token = symbol_ids[unsigned(min(code, len(symbol_ids) - 1))]
                 count += token >= 0
                 signs |= token

@@ -7,11 +7,12 @@ import numpy as np
 
 from tokdata.config.library import Library
 from tokdata.config.spelling import BYTE_SYMBOLS
-from tokdata.core.jit import inlined, kernel, signed, unsigned
+from tokdata.core.jit import copy, inlined, kernel, signed, unsigned
 from tokdata.core.ragged import Array, Texts, bounds_of
 from tokdata.tokenize.chars import codes_of
 from tokdata.tokenize.models.alphabet import symbol_at, symbol_ids
 from tokdata.tokenize.models.merges import EDGE, GROUP, index_merges, merge_group, scratch
+from tokdata.tokenize.models.short_merges import byte_grid, encode_short, short_scratch
 from tokdata.tokenize.models.words import Answers, byte_fallback_ids
 from tokdata.tokenize.pieces import NoFastPath, longest_span, span_at
 from tokdata.tokenize.steps.seams import CutAtSeams
@@ -84,6 +85,20 @@ def _encode(
     return written
 
 
+@kernel
+def _fill_in(ids: Array, counts: Array, other_ids: Array, other_counts: Array, all_ids: Array) -> None:
+    """Write every word's ids to `all_ids`. The words whose count is 0 take theirs, in turn, from the other arrays."""
+    written = taken = others = 0
+    for word in range(len(counts)):
+        if counts[word]:
+            written = copy(ids, written - taken, counts[word], all_ids, written)
+        else:
+            counts[word] = other_counts[others]
+            written = copy(other_ids, taken, counts[word], all_ids, written)
+            taken += counts[word]
+            others += 1
+
+
 _BYTE_OF = np.full(0x200, -1)
 _BYTE_OF[codes_of(BYTE_SYMBOLS)] = np.arange(256)
 
@@ -128,12 +143,14 @@ class Bpe:
         self._merges = index_merges(*merges)
 
         # Under ignore_merges, a word that is in the vocabulary is one token whatever the merges say.
-        if library.option("ignore_merges"):
+        self._ignores_merges = bool(library.option("ignore_merges"))
+        if self._ignores_merges:
             self._whole_words = _vocab_trie(list(vocab), ids, byte_level)
         else:
             self._whole_words = _vocab_trie([], np.empty(0, np.int64), byte_level)
         self._byte_level = byte_level
         self._symbols = symbol_ids(library, byte_level, -1)
+        self._grid = byte_grid(self._merges, self._symbols) if byte_level else None
         self._fallback = byte_fallback_ids(library)
         self._unknown = -1 if library.unknown_id is None else library.unknown_id
         self._fuses_unknown = bool(library.option("fuse_unk"))
@@ -143,7 +160,7 @@ class Bpe:
     def seams(self, library: Library) -> CutAtSeams | None:
         """The step that cuts long words where no merge can join the two sides, or None if that could change the ids."""
         # Under ignore_merges, a part of a word could be mistaken for a whole one.
-        if library.option("ignore_merges") or self._merges_stand_ins:
+        if self._ignores_merges or self._merges_stand_ins:
             return None
         lefts, rights = library.merges()
         ends = _symbols_of("".join(left[-1] if left else " " for left in lefts), self._byte_level)
@@ -153,6 +170,24 @@ class Bpe:
         return CutAtSeams(ends, starts, has_no_token, self._byte_level)
 
     def __call__(self, data: Array, words: Array) -> Answers:
+        if self._grid is None:
+            return self._encode_any(data, words)
+        ids, counts, vanished = Answers.room(data, words)
+        written, skipped = encode_short(
+            data, words, self._merges, self._grid, self._symbols, self._whole_words, self._ignores_merges,
+            *short_scratch(), ids, counts,
+        )  # fmt: skip
+        if not skipped:
+            return Answers(ids[:written], counts, vanished)
+        is_skipped = counts == 0
+        others = self._encode_any(data, words.compress(is_skipped, axis=0))
+        vanished[is_skipped] = others.vanished
+        all_ids = np.empty(written + len(others.ids), np.int32)
+        _fill_in(ids, counts, others.ids, others.counts, all_ids)
+        return Answers(all_ids, counts, vanished)
+
+    def _encode_any(self, data: Array, words: Array) -> Answers:
+        """The answers of the general merge loop, which takes words of any length and any symbols."""
         ids, counts, vanished = Answers.room(data, words)
         starts = np.empty(GROUP + 1, np.int64)
         written = _encode(

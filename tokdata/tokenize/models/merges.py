@@ -17,8 +17,8 @@ from tokdata.core.ragged import Array
 GROUP = 64
 EDGE = -1
 """The symbol of the links on either side of a word."""
-_NO_MERGE = 2**25 - 1
-_LANE_BITS, _LANE = LANES.bit_length() - 1, LANES - 1
+NO_MERGE = 2**25 - 1
+LANE_BITS, _LANE = LANES.bit_length() - 1, LANES - 1
 
 
 def _record(*fields: str) -> np.dtype[Any]:
@@ -38,18 +38,18 @@ _TREE = _record("keys", "leaves", "shift")
 
 
 @inlined
-def _home(merges: Array, left: int, right: int) -> int:
+def home_of(merges: Array, left: int, right: int) -> int:
     """The slot at which the search for a pair starts."""
     pair = unsigned((signed(left) << 32) + right)
     return signed(pair * unsigned(0x9E3779B97F4A7C15) >> unsigned(36)) & len(merges) - 1
 
 
 @inlined
-def _probe(merges: Array, slot: int, left: int, right: int) -> Any:
+def probe(merges: Array, slot: int, left: int, right: int) -> Any:
     """Search from `slot` on, and return the slot of a pair's entry, or the free one where it belongs."""
     while True:
         entry = merges[unsigned(slot)]
-        if min(unsigned(entry.left ^ left | entry.right ^ right), unsigned(entry.rank ^ _NO_MERGE)) == 0:
+        if min(unsigned(entry.left ^ left | entry.right ^ right), unsigned(entry.rank ^ NO_MERGE)) == 0:
             return unsigned(slot)
         slot = slot + 1 & len(merges) - 1
 
@@ -59,13 +59,13 @@ def _index(merges: Array, lefts: Array, rights: Array, results: Array) -> None:
     """Put each merge into the empty hash table `merges`."""
     for rank in range(len(lefts)):
         left, right = lefts[rank], rights[rank]
-        entry = merges[_probe(merges, _home(merges, left, right), left, right)]
+        entry = merges[probe(merges, home_of(merges, left, right), left, right)]
         entry.left, entry.right, entry.rank, entry.result = left, right, rank, results[rank]
 
 
 def index_merges(lefts: Array, rights: Array, results: Array) -> Array:
     """A hash table of the merges. Where a pair stands twice, the later rank wins."""
-    merges = np.full(4 << (3 * len(lefts)).bit_length(), _NO_MERGE, np.int32).view(_MERGE)
+    merges = np.full(4 << (3 * len(lefts)).bit_length(), NO_MERGE, np.int32).view(_MERGE)
     _index(merges, lefts, rights, results)
     return merges
 
@@ -90,10 +90,10 @@ def _set_rank(keys: Array, tree: Any, place: int, rank: int) -> None:
     children; `_best_place` corrects that.
     """
     key = signed(place) + tree.shift
-    keys[unsigned(tree.keys + key)] = rank << _LANE_BITS | key & _LANE
+    keys[unsigned(tree.keys + key)] = rank << LANE_BITS | key & _LANE
     while key >= LANES:
-        key = (key >> _LANE_BITS) - 1
-        keys[unsigned(tree.keys + key)] = min(keys[unsigned(tree.keys + key)], rank << _LANE_BITS | key & _LANE)
+        key = (key >> LANE_BITS) - 1
+        keys[unsigned(tree.keys + key)] = min(keys[unsigned(tree.keys + key)], rank << LANE_BITS | key & _LANE)
 
 
 @inlined
@@ -101,15 +101,15 @@ def _best_place(keys: Array, tree: Any) -> int:
     """The link at which the word's next merge starts, or -1 if no pair can merge."""
     best = least(keys, tree.keys)
     key = best & _LANE
-    while key < tree.leaves and best < _NO_MERGE << _LANE_BITS:
-        child = least(keys, tree.keys + (key + 1 << _LANE_BITS))
-        if child >> _LANE_BITS == best >> _LANE_BITS:
-            key = key + 1 << _LANE_BITS | child & _LANE
+    while key < tree.leaves and best < NO_MERGE << LANE_BITS:
+        child = least(keys, tree.keys + (key + 1 << LANE_BITS))
+        if child >> LANE_BITS == best >> LANE_BITS:
+            key = key + 1 << LANE_BITS | child & _LANE
         else:
             keys[tree.keys + key] = child & ~_LANE | key & _LANE
             best = least(keys, tree.keys)
             key = best & _LANE
-    return key - signed(tree.shift) if best < _NO_MERGE << _LANE_BITS else -1
+    return key - signed(tree.shift) if best < NO_MERGE << LANE_BITS else -1
 
 
 @inlined
@@ -117,7 +117,7 @@ def _ask(merges: Array, links: Array, queue: Array, queued: int, word: int, plac
     """Queue the pair that starts at link `place`, unless it has a word's edge in it. Return the queue's length."""
     left, right = links[unsigned(place)].symbol, links[links[unsigned(place)].after].symbol
     request = queue[unsigned(queued)]
-    request.word, request.place, request.slot, request.right = word, place, _home(merges, left, right), right
+    request.word, request.place, request.slot, request.right = word, place, home_of(merges, left, right), right
     prefetch(merges, signed(request.slot))
     return queued + (signed(left | right) >= 0)
 
@@ -145,13 +145,13 @@ def merge_group(
             links[unsigned(place)].after, links[unsigned(place + 1)].before = place + 1, place
             queued = _ask(merges, links, queue, queued, word, place)
     for key in range(used):
-        keys[key] = _NO_MERGE << _LANE_BITS
+        keys[key] = NO_MERGE << LANE_BITS
 
     while count:
         for index in range(queued):
             request = queue[index]
             link = links[request.place]
-            entry = merges[_probe(merges, signed(request.slot), link.symbol, request.right)]
+            entry = merges[probe(merges, signed(request.slot), link.symbol, request.right)]
             link.merged = entry.result
             _set_rank(keys, trees[request.word], request.place, signed(entry.rank))
         merging, count, queued = count, 0, 0
@@ -161,8 +161,8 @@ def merge_group(
             place = _best_place(keys, tree)
             if place >= 0:
                 link = links[unsigned(place)]
-                _set_rank(keys, tree, place, _NO_MERGE)
-                _set_rank(keys, tree, link.after, _NO_MERGE)
+                _set_rank(keys, tree, place, NO_MERGE)
+                _set_rank(keys, tree, link.after, NO_MERGE)
                 link.symbol, link.after = link.merged, links[link.after].after
                 links[link.after].before = place
                 queued = _ask(merges, links, queue, queued, word, signed(link.before))

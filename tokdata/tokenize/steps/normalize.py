@@ -10,8 +10,20 @@ from functools import cache, lru_cache
 
 import numpy as np
 
+from tokdata.compat.vectors import load_vector, look_up, store_vector, where_equal
 from tokdata.config.library import Spec, normalizer
-from tokdata.core.jit import char_at, char_before, copy, inlined, kernel, signed, store_word, unsigned
+from tokdata.core.jit import (
+    char_at,
+    char_before,
+    copy,
+    inlined,
+    kernel,
+    load_word,
+    lowest_bit,
+    signed,
+    store_word,
+    unsigned,
+)
 from tokdata.core.ragged import Array, Texts
 from tokdata.tokenize.chars import CharTable, codes_of, matches, text_of
 from tokdata.tokenize.pieces import Pieces, put, room_for_text, span_at
@@ -25,6 +37,7 @@ _IN_GRAPHEMES = rf"[\p{{M}}\p{{Cn}}\p{{Cf}}{_JAMO}\r\u0d4e\u0e33\u0eb3\uff9e\uff
 JOINING = dict.fromkeys(["NFC", "NFD", "NFKC", "NFKD", "BertNormalizer"], _COMBINING) | {"Precompiled": _IN_GRAPHEMES}
 SEPARATOR = "\ua500"  # A letter without case or decomposition.
 _LONGEST_FORM = 15
+_NOT_ASCII = np.uint64(0x8080808080808080)
 _ASK = 0xFF
 """In place of a form's size: the library must be asked about this character, together with its neighbours."""
 
@@ -91,13 +104,12 @@ def _cluster_end(data: Array, forms: Array, at: int, end: int) -> int:
 
 
 @inlined
-def _map_eight(data: Array, at: int, simple: Array, text: Array, written: int) -> bool:
-    """Map eight bytes without a branch, and say whether each did have a one-byte form."""
-    seen = 0
-    for step in range(8):
-        text[unsigned(written + step)] = form = simple[data[unsigned(at + step)]]
-        seen |= form
-    return seen < 0x80
+def _map_simple(data: Array, at: int, end: int, simple: Array, text: Array, written: int) -> int:
+    """Map the ASCII from `at` on that has one-byte forms, up to a vector of it. Return the number of bytes mapped."""
+    raw = load_vector(data, at)
+    forms = look_up(simple, 128, raw)
+    store_vector(text, written, forms)
+    return min(lowest_bit(where_equal((raw | forms) & 0x80, 0x80)), end - at)
 
 
 @kernel
@@ -116,12 +128,11 @@ def _map(
         if first < 0:
             count = put(out, count, first, end)
             continue
-        at, start, slow_until = first, written, first
+        at, start = first, written
         while at < end:
-            if slow_until <= at:
-                while at + 8 <= end and _map_eight(data, at, simple, text, written):
-                    at, written = at + 8, written + 8
-                slow_until = at + 8
+            if load_word(data, at) & _NOT_ASCII == 0 and simple[data[unsigned(at)]] != _ASK:
+                size = _map_simple(data, at, end, simple, text, written)
+                at, written = at + size, written + size
                 continue
             code, size = char_at(data, at)
             if _size(forms, code) != _ASK:
@@ -150,8 +161,7 @@ class MapChars:
         self._remembered = lru_cache(1 << 15)(self._ask)
         ascii_forms = self._forms.common[:128].view(np.uint8)
         sizes = ascii_forms[:, _LONGEST_FORM]
-        self._simple = np.full(256, _ASK, np.uint8)
-        self._simple[:128] = np.where(sizes == 1, ascii_forms[:, 0], _ASK)
+        self._simple = np.where(sizes == 1, ascii_forms[:, 0], _ASK).astype(np.uint8)
         # The most that a form outgrows its character, which has two bytes or more outside ASCII.
         self._growth = max(int(sizes[sizes != _ASK].max(initial=1)), _LONGEST_FORM // 2 + 1)
 
