@@ -23,12 +23,13 @@ from tokdata.core.ragged import Array, Tokens, with_room
 from tokdata.tokenize.models.words import WordModel
 from tokdata.tokenize.pieces import ROW_END, SLACK, TOKEN, Pieces, put, span_at
 
-MAX_BYTES = 32 << 20
+MAX_BYTES = 64 << 20
 """One table's cap, half for slots and half for pools. An encoder keeps one for each thread that
 has used it at once, up to the number of cores."""
 _MOST_TABLES = max(os.cpu_count() or 1, 2)
 _SLOT_BYTES = 32
 _FIRST_SLOTS = 1 << 12
+_MANY_SLOTS = 1 << 18  # From here on, clearing a much larger table would cost more than growing once more.
 _COUNT, _FIRST_ID = 4, 5  # Columns of `values`.
 _INLINE_IDS = 3
 _COPIED_AT_ONCE = WIDTH // 4
@@ -315,7 +316,8 @@ class _Table:
         if (crowded and len(old) >= largest) or self._key_bytes + 4 * self._pooled > MAX_BYTES // 2:
             self._clear(len(old))
         elif crowded:
-            self._resize(min(4 * len(old), largest), old)
+            factor = 4 if len(old) < _MANY_SLOTS else 2
+            self._resize(min(factor * len(old), largest), old)
 
     def _learn(self, data: Array, new: Array, new_slots: Array, model: WordModel) -> None:
         """Ask the model about the pieces whose spans are in `new`, and store its answers in their slots."""
