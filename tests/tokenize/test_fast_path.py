@@ -4,6 +4,7 @@ import json
 import pickle
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -17,10 +18,11 @@ from tests.helpers.text import PROSE, random_text
 from tokdata import Encoder, TokdataWarning, TokenizingDataset
 from tokdata.core.ragged import Texts
 from tokdata.loading import readers
-from tokdata.tokenize import table
+from tokdata.tokenize import table, trie
 from tokdata.tokenize.engine import Engine
 from tokdata.tokenize.long_rows import TokenLimit
 from tokdata.tokenize.models import wordpiece
+from tokdata.tokenize.steps.split import CutWithDigits
 
 PATHS = {
     "character table": "smiles bytelevel stripped",
@@ -76,6 +78,7 @@ def test_random_configs(seed):
 def test_long_words_and_long_runs(shape):
     rng = random.Random(0)
     words = ["".join(rng.choices("thequick中文", k=size)) for size in (61, 62, 63, 64, 65, 2100, 4100, 300_000)]
+    words += ["".join(rng.choices("thequick", k=size)) for size in range(1, 70) for _ in range(5)]
     Pair(config_text(shape)).check([*words, *(run * 20_000 for run in ("a", " ", "\n ", "1", "\u0301", "A中"))])
 
 
@@ -89,6 +92,57 @@ def test_a_full_table_stays_right_and_within_its_cap(shape, monkeypatch):
         pair.check([" ".join(words[start : start + 50]) for start in range(0, 5000, 40)])
         (used,) = pair.engine._plan.model._idle
         assert used._slots.nbytes + used._key_bytes + 4 * used._pooled <= 1 << 18
+
+
+@pytest.mark.parametrize("shape", ["gpt2", "llama3", "smollm2", "bert", "wordlevel"])
+def test_anything_at_any_place_in_a_vector(shape):
+    pair = Pair(config_text(shape))
+    marks = ["é", "中", "  x", "12", " \n1", "\x00", "'s", pair.engine.library.added_tokens[0].content]
+    text = "the quick, brown fox's 42 jumps.  " * 4
+    pair.check([text[:place] + mark + rest for place in range(135) for mark in marks for rest in ("", "a", text)])
+
+
+@pytest.mark.parametrize("isolates", [False, True])
+@pytest.mark.parametrize("shape", ["gpt2", "llama3"])
+def test_digits_are_split_off_in_the_pass_that_cuts(shape, isolates):
+    config = json.loads(config_text(shape))
+    splitters = config["pre_tokenizer"].get("pretokenizers", [config["pre_tokenizer"]])
+    digits = {"type": "Digits", "individual_digits": isolates}
+    config["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": [digits, *splitters]}
+    pair = Pair(json.dumps(config))
+    assert isinstance(pair.engine._plan.steps[-1], CutWithDigits)
+    pair.check(all_strings("s1²'. \n", 5))
+    pair.check([f"a  {chr(code)}1 {chr(code)}b" for code in range(0x10000, 0x20000) if chr(code).isnumeric()])
+    pair.check(in_contexts(range(0x11BF0, 0x11DF0)))  # Recent versions of Unicode have added digits here.
+
+
+def test_a_trie_finds_the_longest_key_and_its_last_value():
+    rng = random.Random(0)
+    keys = [bytes(rng.choices(rng.choice([b"ab\0\xff", range(256)]), k=rng.randrange(6))) for _ in range(5000)]
+    built = trie.build_trie(Texts.of_bytes(keys), np.arange(len(keys)))
+    values = {key: value for value, key in enumerate(keys) if key}
+    for key in keys:
+        text = key[: rng.randrange(6)] + rng.choice(keys)
+        found = [(values[text[:end]], end) for end in range(len(text) + 1) if text[:end] in values]
+        assert trie.longest_match(built, trie.ROOT, list(text), 0, len(text)) == (found[-1] if found else (-1, 0))
+
+
+def test_each_thread_keeps_a_warm_table(monkeypatch):
+    monkeypatch.setattr(table, "_MOST_TABLES", 4)
+    pair = Pair(config_text("gpt2"))
+    expected = pair.theirs(PROSE)
+    assert pair.engine.is_fast
+    all_inside = threading.Barrier(5, timeout=60)
+    tokenize = table._Table.tokenize
+
+    def together(*arguments):
+        all_inside.wait()
+        return tokenize(*arguments)
+
+    monkeypatch.setattr(table._Table, "tokenize", together)
+    with ThreadPoolExecutor(5) as pool:
+        assert list(pool.map(pair.ours, [PROSE] * 5)) == [expected] * 5
+    assert len(pair.engine._plan.model._idle) == 4
 
 
 def test_an_interrupted_call_leaves_no_wrong_entries(monkeypatch):

@@ -1,95 +1,130 @@
-"""A trie over bytes, stored as a hash table of its edges.
+"""A trie over bytes, stored in one array.
 
-An edge's slot follows from the bytes that lead to it, not from the slot before, so the processor can
-fetch several steps of a walk at once. Each slot names its parent and its byte, so a hit is exact.
+A node is a number, and its edge for a byte lies in the slot `node + byte`. No two nodes have the same number, so a slot
+that names the byte asked for belongs to that node. A step is thus one load and one comparison.
 
-A slot is an int64, and 0 if it is free. From the top it holds a 1, the parent's slot (30 bits), the byte (8 bits), and
-one more than the value of the key that ends there (24 bits). A node is known by the slot of the edge that leads to it.
+A slot is an int64, and 0 if it is free. From the top it holds the node that it leads to (30 bits), one more than its
+byte (9 bits), and one more than the value of the key that ends there (24 bits).
 """
-
-from typing import Any
 
 import numpy as np
 
-from tokdata.core.jit import inlined, kernel, prefetch, signed, unsigned
-from tokdata.core.ragged import Array, Texts
+from tokdata.core.jit import copy, inlined, kernel, signed, unsigned
+from tokdata.core.ragged import Array, Texts, lengths_of
 
 _VALUE_BITS = 24
 LARGEST_VALUE = (1 << _VALUE_BITS) - 2
 _VALUE_MASK = (1 << _VALUE_BITS) - 1
-ROOT = (1 << 30) - 1
-ROOT_HASH = np.uint64(0)
-_PREFETCHED_STEPS = 12
+_NODE_SHIFT = _VALUE_BITS + 9
+ROOT = 1
+LEAF = 0
+"""The node without edges, at which every walk ends."""
 
 
 @inlined
-def _step(trie: Array, path_hash: Any, byte: int) -> tuple[int, Any]:
-    """The slot at which the search for a path's next edge starts, and the hash of the longer path."""
-    path_hash = (path_hash + unsigned(byte) + unsigned(1)) * unsigned(0x9E3779B97F4A7C15)
-    return signed(path_hash >> unsigned(36)) & len(trie) - 1, path_hash
+def descend(trie: Array, node: int, byte: int) -> tuple[int, int]:
+    """Follow one byte. Return the next node, and the value of the key that ends there or -1."""
+    entry = trie[unsigned(node + byte)]
+    entry *= entry >> _VALUE_BITS & 0x1FF == byte + 1  # Another node's edge counts as a free slot.
+    return entry >> _NODE_SHIFT, (entry & _VALUE_MASK) - 1
 
 
 @inlined
-def prefetch_path(trie: Array, path_hash: Any, data: Array, start: int, end: int) -> None:
-    """Start to fetch the first edges that a later walk over `data[start:end]` will need."""
-    for at in range(start, min(end, start + _PREFETCHED_STEPS)):
-        slot, path_hash = _step(trie, path_hash, data[unsigned(at)])
-        prefetch(trie, slot)
-
-
-@inlined
-def _find(trie: Array, node: int, path_hash: Any, byte: int) -> tuple[int, Any, int]:
-    """The slot of the edge from `node` by `byte`, or the free one where it belongs; the new hash; the edge's bits."""
-    slot, path_hash = _step(trie, path_hash, byte)
-    edge = 1 << 38 | node << 8 | signed(byte)
-    while trie[unsigned(slot)] >> _VALUE_BITS != edge and trie[unsigned(slot)] != 0:
-        slot = slot + 1 & len(trie) - 1
-    return slot, path_hash, edge
-
-
-@inlined
-def descend(trie: Array, node: int, path_hash: Any, byte: int) -> tuple[int, Any, int]:
-    """Follow one byte. Return the next node, its hash, and the value of the key that ends there; -1 means none."""
-    slot, path_hash, _ = _find(trie, node, path_hash, byte)
-    entry = trie[unsigned(slot)]
-    return slot if entry else -1, path_hash, (entry & _VALUE_MASK) - 1
-
-
-@inlined
-def longest_match(trie: Array, node: int, path_hash: Any, data: Array, start: int, end: int) -> tuple[int, int]:
+def longest_match(trie: Array, node: int, data: Array, start: int, end: int) -> tuple[int, int]:
     """The value of the longest key that `data[start:end]` begins with (-1 for none), and where it ends."""
     best, best_end = -1, start
-    while start < end and node >= 0:
-        node, path_hash, value = descend(trie, node, path_hash, data[unsigned(start)])
+    while start < end and node != LEAF:
+        node, value = descend(trie, node, data[unsigned(start)])
         start += 1
         if value >= 0:
             best, best_end = value, start
     return best, best_end
 
 
+@inlined
+def _group(keys: Array, first: int, last: int, data: Array, spare: Array, ends: Array, edges: Array) -> int:
+    """Reorder `keys[first:last]` so that those with the same next byte stand together, and move each past that byte.
+
+    Lists the distinct bytes in `edges` and returns their number. `ends`, all 0 before, says where each byte's keys end.
+    """
+    count = 0
+    for key in range(first, last):
+        byte = data[keys[key, 0]]
+        edges[count] = byte
+        count += ends[byte] == 0
+        ends[byte] += 1
+    place = first
+    for byte in edges[:count]:
+        ends[byte], place = place, place + ends[byte]
+    for key in range(first, last):
+        byte = data[keys[key, 0]]
+        copy(keys[key], 0, 3, spare[ends[byte]], 0)
+        ends[byte] += 1
+    for key in range(first, last):
+        keys[key, 0], keys[key, 1], keys[key, 2] = spare[key, 0] + 1, spare[key, 1], spare[key, 2]
+    return count
+
+
+@inlined
+def _fits(trie: Array, is_node: Array, node: int, edges: Array) -> bool:
+    """Whether a number is still free to be a node's, with a free slot for each of these edges."""
+    checked = 0
+    while checked < len(edges) and trie[node + edges[checked]] == 0:
+        checked += 1
+    return checked == len(edges) and not is_node[node]
+
+
 @kernel
-def _insert(trie: Array, data: Array, bounds: Array, values: Array) -> bool:
-    """Put the keys that `bounds` marks in `data` into an empty trie. Return False if it gets half full."""
-    free = len(trie) // 2
-    for key in range(len(bounds)):
-        node, path_hash = ROOT, ROOT_HASH
-        for at in range(bounds[key, 0], bounds[key, 1]):
-            node, path_hash, edge = _find(trie, node, path_hash, data[at])
-            if trie[node] == 0:
-                trie[node] = edge << _VALUE_BITS
-                free -= 1
-                if free == 0:
-                    return False
-        if node != ROOT:
-            trie[node] = trie[node] & ~_VALUE_MASK | values[key] + 1
-    return True
+def _build(
+    trie: Array, is_node: Array, data: Array, keys: Array, spare: Array, stack: Array, ends: Array, edges: Array
+) -> int:
+    """Fill an empty trie. Return how much of it is needed, or 0 if it is too small.
+
+    A row of `keys` has the start and end in `data` of what is left of a key, and its value. A row of `stack` is a node
+    to be made: the first and last of its keys, and the slot that leads to it. Nodes are made depth first, each with its
+    first edge in the next slot that fits, so the slots of one walk tend to share cache lines.
+    """
+    stack[0, 0], stack[0, 1], stack[0, 2] = 0, len(keys), -1
+    waiting, slot = 1, 256
+    while waiting:
+        if slot + 2048 > len(trie):
+            return 0
+        waiting -= 1
+        first, last, parent = stack[waiting]
+        count = _group(keys, first, last, data, spare, ends, edges)
+        node = ROOT
+        if parent >= 0:
+            while not _fits(trie, is_node, slot - edges[0], edges[:count]):
+                slot += 1
+            node = slot - edges[0]
+            trie[parent] |= node << _NODE_SHIFT
+        is_node[node] = True
+        for byte in edges[:count]:
+            value, kept = -1, first
+            for key in range(first, ends[byte]):
+                if keys[key, 0] == keys[key, 1]:
+                    value = keys[key, 2]
+                else:
+                    copy(keys[key], 0, 3, keys[kept], 0)
+                    kept += 1
+            trie[node + byte] = signed(byte) + 1 << _VALUE_BITS | value + 1
+            if kept > first:
+                stack[waiting, 0], stack[waiting, 1], stack[waiting, 2] = first, kept, node + byte
+                waiting += 1
+            first, ends[byte] = ends[byte], 0
+    return slot + 257
 
 
 def build_trie(keys: Texts, values: Array) -> Array:
     """A trie that maps each key to its value. Where a key occurs twice, the later value wins."""
-    size = 1 << (4 * len(values) + 64).bit_length()
+    lengths = lengths_of(keys.bounds)
+    rows = np.column_stack([keys.bounds, values]).astype(np.int64)[lengths > 0]
+    size = int(lengths.sum()) + 4096
     while True:
         trie = np.zeros(size, np.int64)
-        if _insert(trie, keys.data, keys.bounds, values.astype(np.int64)):
-            return trie
+        is_node = np.zeros(size, np.bool_)
+        stack = np.empty((len(rows) + 1, 3), np.int64)
+        ends, edges = np.zeros(256, np.int64), np.empty(257, np.int64)
+        if used := _build(trie, is_node, keys.data, rows.copy(), np.empty_like(rows), stack, ends, edges):
+            return trie[:used].copy()
         size *= 2

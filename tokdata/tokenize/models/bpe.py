@@ -16,7 +16,7 @@ from tokdata.tokenize.models.short_merges import byte_grid, encode_short, short_
 from tokdata.tokenize.models.words import Answers, byte_fallback_ids
 from tokdata.tokenize.pieces import NoFastPath, longest_span, span_at
 from tokdata.tokenize.steps.seams import CutAtSeams
-from tokdata.tokenize.trie import ROOT, ROOT_HASH, build_trie, longest_match
+from tokdata.tokenize.trie import ROOT, build_trie, longest_match
 
 _GROUP_BYTES = 1024
 
@@ -64,7 +64,7 @@ def _encode(
         size = row = starts[0] = 0
         while size < min(GROUP, len(words) - done) and row < _GROUP_BYTES:
             start, end = span_at(words, done + size)
-            token, stop = longest_match(whole_words, ROOT, ROOT_HASH, data, start, end)
+            token, stop = longest_match(whole_words, ROOT, data, start, end)
             links[row].symbol, links[row + 1].symbol = EDGE, token
             if stop == end:
                 row += 2

@@ -22,7 +22,7 @@ from tokdata.core.jit import (
 from tokdata.core.ragged import Array
 from tokdata.tokenize.models.merges import LANE_BITS, NO_MERGE, home_of, probe
 from tokdata.tokenize.pieces import span_at
-from tokdata.tokenize.trie import ROOT, ROOT_HASH, longest_match, prefetch_path
+from tokdata.tokenize.trie import ROOT, longest_match
 
 _GROUP = 64
 _NO_KEY = NO_MERGE << LANE_BITS
@@ -129,14 +129,10 @@ def encode_short(
     written = skipped = 0
     for first in range(0, len(words), _GROUP):
         group, count = words[first : first + _GROUP], 0
-        if ignores_merges:
-            for word in range(len(group)):
-                start, end = span_at(group, word)
-                prefetch_path(whole_words, ROOT_HASH, data, start, end)
         for word in range(len(group)):
             start, end = span_at(group, word)
             if ignores_merges:
-                token, stop = longest_match(whole_words, ROOT, ROOT_HASH, data, start, end)
+                token, stop = longest_match(whole_words, ROOT, data, start, end)
                 if stop == end:
                     tokens[word * LANES, _SYMBOL], starts[word] = token, 1
                     continue

@@ -7,11 +7,11 @@ paths, as it does. The scores are the library's own: its JSON parser rounds some
 import numpy as np
 
 from tokdata.config.library import Library
-from tokdata.core.jit import char_at, inlined, kernel, unsigned
+from tokdata.core.jit import char_at, inlined, kernel, load_word, signed, store_word, unsigned
 from tokdata.core.ragged import Array, Texts
 from tokdata.tokenize.models.words import Answers, byte_fallback_ids
 from tokdata.tokenize.pieces import NoFastPath, longest_span, span_at
-from tokdata.tokenize.trie import ROOT, ROOT_HASH, build_trie, descend, longest_match
+from tokdata.tokenize.trie import LEAF, ROOT, build_trie, descend, longest_match
 
 _UNKNOWN_PENALTY = 10.0
 _START, _TOKEN = range(2)
@@ -21,8 +21,11 @@ _START, _TOKEN = range(2)
 def _offer(best: Array, steps: Array, start: int, end: int, token: int, score: float) -> None:
     """Make `token`, from `start` to `end`, the last step of the best path to `end` if it scores better."""
     total = score + best[unsigned(start)]
-    if total > best[unsigned(end)]:
-        best[unsigned(end)], steps[unsigned(end), _START], steps[unsigned(end), _TOKEN] = total, start, token
+    # Which path wins cannot be predicted, so the step is chosen by a mask and not by a branch.
+    wins = -signed(total > best[unsigned(end)])
+    step = signed(load_word(steps, 2 * end)) & ~wins | (token << 32 | start) & wins
+    store_word(steps, 2 * end, unsigned(step))
+    best[unsigned(end)] = max(total, best[unsigned(end)])
 
 
 @inlined
@@ -36,13 +39,12 @@ def _search(
     start = 0
     while start < size:
         char_end = start + char_at(word, start)[1]
-        end, node, path_hash, is_known = start, ROOT, ROOT_HASH, False
-        while end < size and node >= 0:
-            node, path_hash, token = descend(trie, node, path_hash, word[unsigned(end)])
+        end, node, is_known = start, ROOT, False
+        while end < size and node != LEAF:
+            node, token = descend(trie, node, word[unsigned(end)])
             end += 1
-            if token >= 0:
-                _offer(best, steps, start, end, token, scores[unsigned(token)])
-                is_known |= end == char_end
+            _offer(best, steps, start, end, token, scores[unsigned(token + 1)])
+            is_known |= (end == char_end) & (token >= 0)
         if not is_known:
             _offer(best, steps, start, char_end, unknown, unknown_score)
         start = char_end
@@ -77,7 +79,7 @@ def _encode(
             if token == unknown:  # Neighbouring unknowns fuse, and the whole is looked up once more.
                 while start > 0 and steps[start, _TOKEN] == unknown:
                     start = steps[start, _START]
-                whole, stop = longest_match(trie, ROOT, ROOT_HASH, word, start, end)
+                whole, stop = longest_match(trie, ROOT, word, start, end)
                 if stop == end:
                     token = whole
                 else:
@@ -103,11 +105,12 @@ class Unigram:
     def __init__(self, library: Library, unknown: int) -> None:
         vocab = library.model["vocab"]
         self._trie = build_trie(Texts.of([token for token, _ in vocab]), np.arange(len(vocab)))
-        self._scores = np.array([score for _, score in vocab], np.float64)
-        if np.abs(self._scores).max() > 1e290:
+        scores = np.array([score for _, score in vocab], np.float64)
+        if np.abs(scores).max() > 1e290:
             raise NoFastPath("scores so large that a path's sum can overflow")
+        self._scores = np.concatenate([[-np.inf], scores])  # The first is for the id -1, no token, which never wins.
         self._unknown = unknown
-        self._unknown_score = self._scores.min() - _UNKNOWN_PENALTY
+        self._unknown_score = scores.min() - _UNKNOWN_PENALTY
         self._fallback = byte_fallback_ids(library)
 
     def __call__(self, data: Array, words: Array) -> Answers:

@@ -4,8 +4,6 @@ Exact because the library tries each prefix from the longest down, which finds w
 finds last. A word with any part that nothing matches is one unknown token.
 """
 
-from typing import Any
-
 import numpy as np
 
 from tokdata.config.library import Library
@@ -14,7 +12,7 @@ from tokdata.core.ragged import Array, Texts
 from tokdata.tokenize.models.words import Answers
 from tokdata.tokenize.pieces import span_at
 from tokdata.tokenize.steps.edit import utf8
-from tokdata.tokenize.trie import ROOT, ROOT_HASH, build_trie, descend, longest_match
+from tokdata.tokenize.trie import ROOT, build_trie, descend, longest_match
 
 
 @inlined
@@ -27,13 +25,12 @@ def _char_count(data: Array, start: int, end: int) -> int:
 
 
 @inlined
-def _node_after(trie: Array, prefix: Array) -> tuple[int, Any]:
-    """The node that `prefix` leads to (-1 for none), and its hash."""
-    node, path_hash = ROOT, ROOT_HASH
+def _node_after(trie: Array, prefix: Array) -> int:
+    """The node that `prefix` leads to."""
+    node = ROOT
     for byte in prefix:
-        if node >= 0:
-            node, path_hash, _ = descend(trie, node, path_hash, byte)
-    return node, path_hash
+        node = descend(trie, node, byte)[0]
+    return node
 
 
 @kernel
@@ -44,16 +41,16 @@ def _match(
 
     A word's first token is matched from the trie's root, and each later one from the node after `prefix`.
     """
-    later_node, later_hash = _node_after(trie, prefix)
+    later_node = _node_after(trie, prefix)
     written = 0
     for word in range(len(words)):
         at, end = span_at(words, word)
-        first, node, path_hash = written, ROOT, ROOT_HASH
+        first, node = written, ROOT
         token = -1 if end - at > most_chars and _char_count(data, at, end) > most_chars else 0
         while at < end and token >= 0:
-            token, at = longest_match(trie, node, path_hash, data, at, end)
+            token, at = longest_match(trie, node, data, at, end)
             ids[written] = token
-            written, node, path_hash = written + 1, later_node, later_hash
+            written, node = written + 1, later_node
         if token < 0:
             ids[first], written = unknown, first + 1
         counts[word] = written - first

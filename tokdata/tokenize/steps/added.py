@@ -10,7 +10,7 @@ from tokdata.core.jit import char_at, char_before, inlined, kernel, load_word, l
 from tokdata.core.ragged import Array, Texts
 from tokdata.tokenize.chars import JOINED, REMOVED, split_kinds
 from tokdata.tokenize.pieces import TOKEN, NoFastPath, Pieces, put, span_at
-from tokdata.tokenize.trie import ROOT, ROOT_HASH, build_trie, longest_match
+from tokdata.tokenize.trie import ROOT, build_trie, longest_match
 
 _ID, _AS_TEXT, _SINGLE_WORD, _LSTRIP, _RSTRIP = range(5)
 """The columns of `tokens`, which has a row for each added token. One that is _AS_TEXT stays ordinary text."""
@@ -56,7 +56,7 @@ def _find(
         done = at = first
         while at < end:
             start = _next_opener(data, first_bytes, openers, at, end)
-            token, stop = longest_match(trie, ROOT, ROOT_HASH, data, start, end)
+            token, stop = longest_match(trie, ROOT, data, start, end)
             at = max(stop, start + 1)
             if token < 0 or tokens[token, _AS_TEXT]:
                 continue
