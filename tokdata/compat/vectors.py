@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.extending import intrinsic, models, overload, register_model
 from numpy.typing import NDArray
 
@@ -123,13 +123,21 @@ def _loaded_one_by_one(builder: Any, table: Any, size: int, indices: Any) -> Any
     return result
 
 
+def _shuffle_width(context: Any) -> int | None:
+    """The lanes in the shuffles that LLVM makes for this processor, or None if it makes none."""
+    triple, _, features = context.codegen().magic_tuple()
+    if "+avx512vbmi" in features.split(","):
+        return 64
+    on_arm = triple.startswith(("aarch64", "arm64")) and binding.llvm_version_info >= (20,)
+    return 16 if on_arm or "+ssse3" in features.split(",") else None
+
+
 def _look_up(typing_context: Any, table: Any, size: Any, indices: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = context.make_array(table)(context, builder, arguments[0]).data
-        features = context.codegen().magic_tuple()[2].split(",")
-        if "+ssse3" not in features:
+        width = _shuffle_width(context)
+        if width is None:
             return _loaded_one_by_one(builder, address, size.literal_value, arguments[2])
-        width = 64 if "+avx512vbmi" in features else 16
         return _looked_up(builder, address, size.literal_value, arguments[2], width)
 
     return _VECTOR(table, size, indices), generate
