@@ -4,9 +4,9 @@ A slot is 32 bytes: two words of key, then a count and up to three ids, or in th
 in a pool. A piece of up to 15 bytes is its own key, with its size as the last byte. A longer piece's key
 is its size and place in another pool, and then its hash; a hit compares every byte.
 
-Most pieces are short, have few ids, and lie in the first slot that is tried. One loop without branches gives the ids
-of these easy pieces, and sets the others aside. Those are then searched for, the model is asked about the new ones, and
-their ids are put in between the easy ones.
+Most pieces are short, have few ids, and lie in the first slot that is tried. A pass without branches gives the ids
+of these easy pieces, and sets the hard ones aside. Those are then searched for, the model is asked about the new ones,
+and their ids are put in between the easy ones.
 
 The kernels see the slots both as `slots`, of four uint64s each, and as `values`, of eight int32s each. `keys` is the
 pool of long pieces' bytes, and `pool` that of ids.
@@ -24,8 +24,7 @@ from tokdata.tokenize.models.words import WordModel
 from tokdata.tokenize.pieces import ROW_END, SLACK, TOKEN, Pieces, put, span_at
 
 MAX_BYTES = 64 << 20
-"""One table's cap, half for slots and half for pools. An encoder keeps one for each thread that
-has used it at once, up to the number of cores."""
+"""One table's cap, half for slots and half for pools. An encoder keeps at most one table for each core."""
 _MOST_TABLES = max(os.cpu_count() or 1, 2)
 _SLOT_BYTES = 32
 _FIRST_SLOTS = 1 << 12
@@ -246,8 +245,9 @@ def _emit(
     for index in range(len(hard)):
         piece = hard[index]
         start, end = span_at(piece, 0)
-        count = _copy_ids(easy, taken, signed(piece[_EASY_IDS]) - taken, ids, count)
-        taken = signed(piece[_EASY_IDS])
+        run = (piece[_EASY_IDS] - taken) & 0xFFFFFFFF  # In a huge row, the column's 32 bits may wrap round.
+        count = _copy_ids(easy, taken, run, ids, count)
+        taken += run
         if start >= 0:
             value = 8 * signed(piece[_SLOT]) + _COUNT
             head = signed(load_word(values, value))
