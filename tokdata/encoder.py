@@ -123,7 +123,7 @@ class Encoder:
             if not isinstance(values, list):
                 values = [values]
             if values and isinstance(_plain(values[0]), list):
-                return decoder.decode_lists([_plain(row) for row in values], skipped)
+                return decoder.decode_lists([row if type(row) is list else _plain(row) for row in values], skipped)
             return decoder.decode_lists([values], skipped)[0]
         except (TypeError, OverflowError):
             raise ValueError("decode takes a row or a matrix of token ids: integers from 0 up, or -100.") from None

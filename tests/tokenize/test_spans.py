@@ -140,6 +140,16 @@ def test_positions_mark_the_tokens_that_the_answer_overlaps(shape, rules):
     assert len(found) == len(rows)
 
 
+@pytest.mark.parametrize("count", [1, 3000], ids=["one row", "several chunks"])
+def test_positions_are_true_where_the_library_shifts_its_offsets(count):
+    context = "\x01\x01\x01" + "so " * 40 + "it is a cat"
+    row = {"question": "Why?", "context": context, "answers": {"text": "it", "answer_start": context.index("it")}}
+    collate = Collator(library_tokenizer("t5"), task=AnswerSpans("answers"))
+    batch = lists(collate([row] * count))
+    marked = zip(batch["input_ids"], batch["start_positions"], batch["end_positions"], strict=True)
+    assert {collate.encoder.decode(ids[first : last + 1]) for ids, first, last in marked} == {"it"}
+
+
 def test_positions_move_with_left_padding():
     answers = [{"text": "b", "answer_start": 2}, [{"text": "ab", "answer_start": 4}], {"text": [], "answer_start": []}]
     source = {"question": ["a"] * 3, "context": ["a b", "a a ab a", "a"], "answers": answers}

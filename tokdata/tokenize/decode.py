@@ -199,12 +199,15 @@ class Decoder:
         _join(*arguments, tables.data, text, text_bounds)
 
         joined = text.tobytes()
-        if tables.is_byte_level:  # Python and the library replace the same stretches of invalid UTF-8.
-            return [joined[start:end].decode("utf-8", "replace") for start, end in text_bounds.tolist()]
-        strings = []
-        for row, (start, end) in enumerate(text_bounds.tolist()):
+        # Under ByteLevel, Python and the library replace the same stretches of invalid UTF-8.
+        errors = "replace" if tables.is_byte_level else "strict"
+        stripped = tables.stripped
+        strings: list[str] = []
+        for start, end in zip(*text_bounds.T.tolist(), strict=True):
             try:
-                strings.append(joined[start:end].decode().removeprefix(tables.stripped))
+                string = joined[start:end].decode("utf-8", errors)
+                strings.append(string.removeprefix(stripped) if stripped else string)
             except UnicodeDecodeError:  # ByteFallback has a rule of its own for bytes that spell no character.
-                strings += self._by_library([ids[bounds[row, 0] : bounds[row, 1]].tolist()], skipped)
+                first, last = bounds[len(strings)]
+                strings += self._by_library([ids[first:last].tolist()], skipped)
         return strings

@@ -5,10 +5,12 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+
 from tokdata.config.continuation import without_prefix
 from tokdata.config.library import Library, LibraryError
 from tokdata.config.template import Trim
-from tokdata.core.ragged import Texts, Tokens, lengths_of, positions_in
+from tokdata.core.ragged import Array, Texts, Tokens, lengths_of, positions_in
 from tokdata.tokenize.bulk import PLAIN, Group, Store, in_chunks
 from tokdata.tokenize.decode import Decoder
 from tokdata.tokenize.long_rows import Clipper, TokenLimit
@@ -170,11 +172,27 @@ class Engine:
             ids, bounds, vanished, *_ = self._run(fast, texts)
             ids = ids[: bounds.max(initial=0)]
             offsets, unsure = aligner(texts, Tokens(ids, bounds, vanished), trims)
-            if len(unsure):
-                offsets[positions_in(bounds[unsure])] = self._by_library(texts.take(unsure), trims).offsets
+            self._ask_for_offsets(texts, bounds, unsure, trims, offsets)
         except (NoFastPath, LibraryError, RowError):
             return self._by_library(texts, trims)
         return Tokens(ids, bounds, vanished, offsets)
+
+    def true_offsets(self, texts: Texts, tokens: Tokens) -> Array:
+        """`Tokens.offsets` for the tokens of whole texts: untrimmed, and unshifted as `Forms.of_cluster` explains."""
+        tokens = tokens._replace(ids=tokens.ids[: tokens.bounds.max(initial=0)])
+        offsets = None
+        if isinstance(self._aligner, Aligner):
+            with suppress(NoFastPath):
+                offsets, unsure = self._aligner(texts, tokens, (), unshifted=True)
+        if offsets is None:
+            offsets, unsure = np.zeros((len(tokens.ids), 4), np.int32), np.arange(len(texts.bounds))
+        self._ask_for_offsets(texts, tokens.bounds, unsure, (), offsets)
+        return offsets
+
+    def _ask_for_offsets(self, texts: Texts, bounds: Array, rows: Array, trims: tuple[Trim, ...], out: Array) -> None:
+        """Write the library's offsets for some rows to `out`, in which their tokens have these `bounds`."""
+        if len(rows):
+            out[positions_in(bounds[rows])] = self._by_library(texts.take(rows), trims).offsets
 
     def _run(self, fast: Plan, texts: Texts) -> Tokens:
         """The fast path: each step cuts or edits the pieces of text, and the model gives their ids."""

@@ -19,8 +19,8 @@ from tokdata.tokenize.offsets.spellings import (
     IN_NO_TOKEN,
     IS_A_TOKEN,
     KIND,
+    MARKED,
     SIZE,
-    SPELT,
     START,
     UNKNOWN_CHAR,
     UNKNOWN_RUN,
@@ -85,6 +85,27 @@ def _run_end(text: Array, at: int, end: int, chars: Array, drops_spaces: bool) -
 
 
 @inlined
+def _unknown_end(
+    text: Array, at: int, end: int, spelt: Array, tokens: Array, token: int, chars: Array, drops_spaces: bool,
+    isolates: bool,
+) -> int:  # fmt: skip
+    """Where the text of a token ends, if it is the unknown one. It is in doubt where its own name is typed out."""
+    start, size, kind = signed(tokens[token, START]), signed(tokens[token, SIZE]), tokens[token, KIND]
+    is_inside_a_character = text[at] & 0xC0 == 0x80
+    if is_inside_a_character or _spells(text, at, end, spelt, start, size):
+        return _IN_DOUBT
+    if kind == UNKNOWN_CHAR:
+        return at + char_at(text, at)[1]
+    if kind == UNKNOWN_WORD:
+        return _word_end(text, at, end, chars, isolates)
+    if kind == UNKNOWN_RUN:
+        stop = _run_end(text, at, end, chars, drops_spaces)
+        if stop != _IN_DOUBT and not _spells(text, stop, end, spelt, start, size):
+            return stop
+    return _IN_DOUBT
+
+
+@inlined
 def _is_blank(text: Array, at: int, end: int, word_mark: Array) -> bool:
     """Whether `text[at:end]` is only what whitespace usually becomes."""
     while at < end:
@@ -101,6 +122,31 @@ def _is_blank(text: Array, at: int, end: int, word_mark: Array) -> bool:
 def _place(offsets: Array, token: int, start: int, end: int) -> None:
     offsets[unsigned(token), 0] = offsets[unsigned(token), 2] = start
     offsets[unsigned(token), 1] = offsets[unsigned(token), 3] = end
+
+
+@inlined
+def _lay_spelt(
+    text: Array, at: int, end: int, origins: Array, ids: Array, token: int, last: int, spelt: Array, tokens: Array,
+    marker: Array, drops_spaces: bool, offsets: Array,
+) -> tuple[int, int]:  # fmt: skip
+    """Place the tokens from `token` on for as long as each spells the text. Return where both have got to."""
+    marker_size = len(marker)
+    while True:
+        if drops_spaces:
+            at += (text[unsigned(at)] == _SPACE) & (at < end)  # The usual single space takes no branch.
+            while text[unsigned(at)] == _SPACE and at < end:
+                at += 1
+        if at == end or token == last:
+            return at, token
+        own = unsigned(ids[unsigned(token)])
+        start, size, kind = signed(tokens[own, START]), signed(tokens[own, SIZE]), tokens[own, KIND]
+        if kind == MARKED and not starts_with(text, at, end, marker):
+            # The pre-tokenizer has put a marker before this word, and gave it the place of the first letter.
+            start, size = start + marker_size, size - marker_size
+        if kind > ADDED or not _spells(text, at, end, spelt, start, size):
+            return at, token
+        _place(offsets, token, origins[unsigned(at)], origins[unsigned(at + max(size - 1, 0))] + 1)
+        at, token = at + size, token + 1
 
 
 @kernel
@@ -135,36 +181,16 @@ def _align(
             continue
 
         while True:
-            while drops_spaces and at < end and text[unsigned(at)] == _SPACE:
-                at += 1
-            if at == end or token == last:
+            at, token = _lay_spelt(
+                text, at, end, origins, ids, token, last, spelt, tokens, marker, drops_spaces, offsets
+            )
+            if at == end or token == last or is_trimmed:  # Trimming goes by a token's id, which an unknown one hides.
                 break
-            own = unsigned(ids[unsigned(token)])
-            start, size, kind = signed(tokens[own, START]), signed(tokens[own, SIZE]), tokens[own, KIND]
-            is_there = _spells(text, at, end, spelt, start, size)
-            stop = _IN_DOUBT
-            if kind in (SPELT, ADDED):
-                if is_there:
-                    stop = at + size
-                elif kind == SPELT and len(marker) and starts_with(spelt, start, start + size, marker):
-                    # The pre-tokenizer has put a marker before this word, which gave it the place of the first letter.
-                    rest = size - len(marker)
-                    if _spells(text, at, end, spelt, start + len(marker), rest):
-                        stop = at + rest
-            elif kind != UNSURE and not is_there and not is_trimmed and text[at] & 0xC0 != 0x80:
-                if kind == UNKNOWN_CHAR:
-                    stop = at + char_at(text, at)[1]
-                elif token + 1 < last and tokens[ids[token + 1], KIND] in (ADDED, UNSURE):
-                    stop = _IN_DOUBT  # An added token may have cut the word or the run short.
-                elif kind == UNKNOWN_WORD:
-                    stop = _word_end(text, at, end, chars, isolates)
-                elif kind == UNKNOWN_RUN:
-                    stop = _run_end(text, at, end, chars, drops_spaces)
-                    if stop >= 0 and _spells(text, stop, end, spelt, start, size):
-                        stop = _IN_DOUBT  # The unknown token, typed out, joins the run.
-            if stop == _IN_DOUBT:
+            stop = _unknown_end(text, at, end, spelt, tokens, ids[token], chars, drops_spaces, isolates)
+            may_be_cut_short = token + 1 < last and tokens[ids[token + 1], KIND] in (ADDED, UNSURE)
+            if stop == _IN_DOUBT or may_be_cut_short:
                 break
-            _place(offsets, token, origins[unsigned(at)], origins[unsigned(max(stop - 1, at))] + 1)
+            _place(offsets, token, origins[at], origins[stop - 1] + 1)
             at, token = stop, token + 1
         if at < end and not (strips_right and _is_blank(text, at, end, word_mark)):
             unsure[row] = True
@@ -187,9 +213,11 @@ class Aligner:
     def _outer_spaces(self) -> Array:
         return outer_spaces(self._spellings.strings)
 
-    def __call__(self, texts: Texts, tokens: Tokens, trims: tuple[Trim, ...]) -> tuple[Array, Array]:
+    def __call__(
+        self, texts: Texts, tokens: Tokens, trims: tuple[Trim, ...], *, unshifted: bool = False
+    ) -> tuple[Array, Array]:
         """`Tokens.offsets` for the texts' tokens, and the numbers of the rows whose offsets are not to be used."""
-        pieces, origins, places, unsure = self._trace(texts, is_trimmed=bool(trims))
+        pieces, origins, places, unsure = self._trace(texts, is_trimmed=bool(trims), unshifted=unshifted)
         if tokens.vanished is not None:
             unsure |= tokens.vanished
         spellings, edits = self._spellings, self._edits

@@ -88,21 +88,28 @@ class Forms:
         self._by_characters = Library(json.dumps(config), False)
         self._remembered = lru_cache(1 << 15)(self._ask)
 
-    def of_cluster(self, cluster: bytes) -> tuple[bytes, bytes]:
-        """A cluster's form, and for each byte of it an int32: which character it comes from, or -1 if in doubt."""
-        return self._remembered(cluster) if len(cluster) < _LONGEST_REMEMBERED else self._ask(cluster)
+    def of_cluster(self, cluster: bytes, unshifted: bool) -> tuple[bytes, bytes]:
+        """A cluster's form, and for each byte of it an int32: which character it comes from, or -1 if in doubt.
 
-    def _ask(self, cluster: bytes) -> tuple[bytes, bytes]:
-        # Precompiled shifts every offset of a text whose first character it removes. The separator shows that.
-        text = cluster.decode() + SEPARATOR
+        If Precompiled removes a text's first character, the library shifts all the offsets of that text. Such a cluster
+        is in doubt, unless the true origins are asked for with `unshifted`.
+        """
+        ask = self._remembered if len(cluster) < _LONGEST_REMEMBERED else self._ask
+        return ask(cluster, unshifted)
+
+    def _ask(self, cluster: bytes, unshifted: bool) -> tuple[bytes, bytes]:
+        # A separator before the cluster prevents a shift, and the one after it shows whether there was one.
+        before = SEPARATOR if unshifted else ""
+        text = before + cluster.decode() + SEPARATOR
         form = self.normalize(text)
         places = self._by_characters.encode([text], offsets=True)[0].offsets
-        if not form.endswith(SEPARATOR) or places[-1] != (len(text) - 1, len(text)):
+        if not (form.startswith(before) and form.endswith(SEPARATOR)) or places[-1] != (len(text) - 1, len(text)):
             return _UNSURE
+        inner = slice(len(before), -1)
         origins = []
-        for char, (start, end) in zip(form[:-1], places[:-1], strict=True):
-            origins += [start if end == start + 1 else -1] * len(char.encode())
-        return form[:-1].encode(), np.array(origins, np.int32).tobytes()
+        for char, (start, end) in zip(form[inner], places[inner], strict=True):
+            origins += [start - len(before) if end == start + 1 else -1] * len(char.encode())
+        return form[inner].encode(), np.array(origins, np.int32).tobytes()
 
 
 def forms_under(stages: list[Spec]) -> Forms:

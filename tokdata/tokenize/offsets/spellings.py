@@ -12,9 +12,9 @@ from tokdata.tokenize.pieces import SLACK, NoFastPath
 
 START, SIZE, KIND = range(3)
 """The columns of `Spellings.tokens`."""
-UNSURE, SPELT, ADDED, UNKNOWN_CHAR, UNKNOWN_RUN, UNKNOWN_WORD = range(6)
-"""The kinds of token. One that is ADDED is matched after normalizing. The last three are the unknown token, by whether
-it stands for one character, for a run of unknown ones or for a whole word."""
+SPELT, MARKED, ADDED, UNKNOWN_CHAR, UNKNOWN_RUN, UNKNOWN_WORD, UNSURE = range(7)
+"""The kinds of token. The first three spell their text: a MARKED one starts with the pre-tokenizer's marker, and an
+ADDED one is matched after normalizing. The unknown token stands for one character, a run of them or a whole word."""
 IN_NO_TOKEN, OPENS_A_TOKEN, IS_A_TOKEN = range(3)
 """What the vocabulary has for a character."""
 
@@ -79,6 +79,8 @@ def read_spellings(library: Library, edits: Edits) -> Spellings:
     spelt = np.full(len(strings), b"", object)
     strings[ids], spelt[ids] = np.array(words, object), np.array(_spell(library, words), object)
     kinds = np.full(len(strings), SPELT)
+    if marker := edits.marker.encode():
+        kinds[[text.startswith(marker) for text in spelt]] = MARKED
 
     normalize = normalizer(library.normalizers)
     for token in library.added_tokens:

@@ -1,6 +1,6 @@
 """The text as the model gets it, with the character of the original that each of its bytes comes from."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ _SIZE, _LSTRIP, _RSTRIP = range(3)
 _GROWTH = 4
 """How many times longer than the original a row's form may be. A row that outgrows this goes to the library."""
 _SPARE_BYTES = 64
+_HIGH_BITS = np.uint64(0x8080808080808080)
 _NO_CLUSTERS = np.empty((0, 2), np.int32)
 _NO_ANSWERS = Texts.of([]), np.frombuffer(b"", np.int32)
 
@@ -35,6 +36,15 @@ class Traced(NamedTuple):
     """For each row, whether it has to go to the library."""
 
 
+@inlined
+def _eight_forms(data: Array, at: int, simple: Array) -> Any:
+    """The `simple` forms of eight bytes, as one word. If it has any of the `_HIGH_BITS`, some byte is NOT_SIMPLE."""
+    forms = unsigned(0)
+    for step in range(8):
+        forms |= unsigned(simple[data[unsigned(at + step)]]) << unsigned(8 * step)
+    return forms
+
+
 @kernel
 def _find_clusters(data: Array, spans: Array, entries: Array, simple: Array, clusters: Array) -> int:
     """Write the span of each group of characters that affect each other to `clusters`, and return their number."""
@@ -45,7 +55,12 @@ def _find_clusters(data: Array, spans: Array, entries: Array, simple: Array, clu
         flags_before = 0
         while 0 <= at < end:
             if flags_before == 0 and simple[data[unsigned(at)]] != NOT_SIMPLE:
-                before, at = at, at + 1
+                at += 1
+                while at + 8 <= end and not _eight_forms(data, at, simple) & _HIGH_BITS:
+                    at += 8
+                while at < end and simple[data[unsigned(at)]] != NOT_SIMPLE:
+                    at += 1
+                before = at - 1
                 continue
             code, size = char_at(data, at)
             flags = signed(entries[unsigned(code), FLAGS])
@@ -59,7 +74,8 @@ def _find_clusters(data: Array, spans: Array, entries: Array, simple: Array, clu
 
 
 @inlined
-def _char_count(data: Array, start: int, end: int) -> int:
+def char_count(data: Array, start: int, end: int) -> int:
+    """How many characters a stretch of UTF-8 has."""
     count = 0
     for at in range(start, end):
         count += data[unsigned(at)] & 0xC0 != 0x80
@@ -93,18 +109,25 @@ def _write_plain(
     Returns the next character's number, and the position in `text`. It stops early if that passes `room`.
     """
     while at < end and written <= room:
-        form = simple[data[unsigned(at)]]
-        if form != NOT_SIMPLE:
-            text[unsigned(written)], origins[unsigned(written)] = form, char
-            at, written = at + 1, written + 1
+        if simple[data[unsigned(at)]] != NOT_SIMPLE:
+            # Eight bytes are written, but only those before the first that is not simple are kept.
+            forms = _eight_forms(data, at, simple)
+            store_word(text, written, forms)
+            for step in range(8):
+                origins[unsigned(written + step)] = char + step
+            count = 8
+            if forms & _HIGH_BITS or at + 8 > end:
+                count = 1
+                while at + count < end and simple[data[unsigned(at + count)]] != NOT_SIMPLE:
+                    count += 1
+            at, char, written = at + count, char + count, written + count
         else:
             code, size = char_at(data, at)
             store_word(text, written, load_word(entries, 16 * code))
             store_word(text, written + 8, load_word(entries, 16 * code + 8))
             for step in range(SIZE):  # A fixed count is faster, and the next character overwrites the excess.
                 origins[unsigned(written + step)] = char
-            at, written = at + size, written + signed(entries[unsigned(code), SIZE])
-        char += 1
+            at, char, written = at + size, char + 1, written + signed(entries[unsigned(code), SIZE])
     return char, written
 
 
@@ -133,7 +156,7 @@ def _trace(
             stop = _added_end(data, at, row_end, added, token)
             # Trimming goes by a token's id, and so would miss the spaces that it took in.
             unsure[row] |= added[token, _SIZE] == 0 or (is_trimmed and stop - at != added[token, _SIZE])
-            put(places, index, char, char + _char_count(data, at, stop))
+            put(places, index, char, char + char_count(data, at, stop))
             at, char = stop, signed(places[index, 1])
             continue
 
@@ -150,7 +173,7 @@ def _trace(
                     text[written], origins[written] = answers[answer], char + answer_origins[answer]
                     unsure[row] |= answer_origins[answer] < 0
                     written += 1
-            at, char, cluster = cluster_end, char + _char_count(data, cluster_start, cluster_end), cluster + 1
+            at, char, cluster = cluster_end, char + char_count(data, cluster_start, cluster_end), cluster + 1
         char, written = _write_plain(data, at, end, char, entries, simple, text, origins, written, room)
         unsure[row] |= written > room
         at = end
@@ -182,7 +205,8 @@ class Tracer:
                 if not any_strips or token.content == token.content.strip():  # Or it could share a space with another.
                     self._added[token.id] = len(token.content.encode()), token.lstrip, token.rstrip
 
-    def __call__(self, texts: Texts, *, is_trimmed: bool) -> Traced:
+    def __call__(self, texts: Texts, *, is_trimmed: bool, unshifted: bool) -> Traced:
+        """See `Forms.of_cluster` for `unshifted`."""
         pieces = gather(texts)
         for find in self._finders:
             pieces = find(pieces)
@@ -191,7 +215,7 @@ class Tracer:
         if self._has_clusters:
             clusters = pieces.room_for_spans()
             clusters = clusters[: _find_clusters(pieces.data, pieces.spans, entries, simple, clusters)]
-        answers, answer_origins = self._answers(pieces.data, clusters)
+        answers, answer_origins = self._answers(pieces.data, clusters, unshifted)
 
         size = _GROWTH * len(pieces.data) + len(self._prefix) * (len(pieces.spans) + 1) + 2 * _SPARE_BYTES
         text, origins = room_for_text(size), np.empty(size, np.int32)
@@ -203,11 +227,11 @@ class Tracer:
         )  # fmt: skip
         return Traced(Pieces.of(text, size, out), origins, places, unsure)
 
-    def _answers(self, data: Array, clusters: Array) -> tuple[Texts, Array]:
+    def _answers(self, data: Array, clusters: Array, unshifted: bool) -> tuple[Texts, Array]:
         """The clusters' forms, and the origins of their bytes."""
         if not len(clusters):
             return _NO_ANSWERS
         raw = data.tobytes()
-        answers = [self._forms.of_cluster(raw[start:end]) for start, end in clusters.tolist()]
+        answers = [self._forms.of_cluster(raw[start:end], unshifted) for start, end in clusters.tolist()]
         forms, origins = zip(*answers, strict=True)
         return Texts.of_bytes(forms), np.frombuffer(b"".join(origins), np.int32)
