@@ -4,6 +4,7 @@ import random
 
 import pytest
 from tokenizers import AddedToken
+from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
 
 from tests.helpers.differential import Pair, in_contexts, random_config
@@ -60,6 +61,12 @@ def test_a_marker_keeps_the_place_of_whitespace_that_is_removed_later():
     tokenizer = library_tokenizer("mistral")
     tokenizer.pre_tokenizer = pre.Sequence([pre.Metaspace(), pre.WhitespaceSplit()])
     Pair(tokenizer.to_str()).check_offsets(["\na"])
+
+
+def test_an_unknown_token_does_not_take_in_stripped_spaces():
+    tokenizer = library_tokenizer("fused-unknowns")
+    tokenizer.normalizer, tokenizer.pre_tokenizer = norm.Strip(), pre.Sequence([])
+    Pair(tokenizer.to_str()).check_offsets(["a\u1254 "])
 
 
 def test_a_form_that_outgrows_its_room():

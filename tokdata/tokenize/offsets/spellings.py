@@ -54,6 +54,8 @@ def _is_byte_level(library: Library) -> bool:
 
 
 def _unknown_kind(library: Library, edits: Edits) -> int:
+    if edits.strips_right:  # The traced text keeps its last spaces, and an unknown token could take them in.
+        return UNSURE
     splitters = [spec["type"] for spec in library.pre_tokenizers]
     if library.model_type in ("WordPiece", "WordLevel"):
         return UNKNOWN_WORD if len(splitters) == 1 and splitters[0] in SPACE_SPLITTERS else UNSURE
