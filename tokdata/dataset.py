@@ -124,6 +124,10 @@ class TokenizingDataset(Indexed):
     @cached_property
     def lengths(self) -> Array:
         """Each item's number of tokens, less any padding. The first use tokenizes every row."""
+        known = self._reader.known_lengths
+        if known is not None and not self._pipeline.outputs.has_several_inputs:
+            known.flags.writeable = False
+            return known
         return measure(self._pipeline, self._columns, self._reader, real_lengths)
 
     @cached_property

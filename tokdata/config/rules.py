@@ -59,6 +59,8 @@ class Rules(TypedDict, total=False):
     """What to do with a row whose text or label is None or NaN."""
     max_row_bytes: int | None
     """The most UTF-8 in one text: 32 MB unless given. Tokenizing takes many times a row's size in memory."""
+    threads: int | None
+    """How many threads may tokenize in this process. By default, its share of the cores that it may use."""
 
 
 def _allowed(hint: Any) -> list[Any]:

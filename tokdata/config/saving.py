@@ -21,8 +21,8 @@ from tokdata.config.template import FIRST, SECOND, Slot, Template, opening, post
 from tokdata.core.atomic_write import atomic_write
 
 _STRATEGIES = {"longest_first": "LongestFirst", "only_first": "OnlyFirst", "only_second": "OnlySecond"}
-# The saved files hold what these did, so they are not saved as rules.
-_APPLIED_RULES = ("add_tokens", "strip_whitespace", "revision", "src_lang", "tgt_lang")
+# These are not saved as rules. The files hold what they did, or they were for one machine.
+_APPLIED_RULES = ("threads", "add_tokens", "strip_whitespace", "revision", "src_lang", "tgt_lang")
 
 
 class Reading(NamedTuple):

@@ -12,8 +12,8 @@ from tokdata.compat.kernel_cache import compile_cached, compile_inlined
 from tokdata.core.ragged import Array
 
 __all__ = [
-    "LANES", "bit_count", "char_at", "char_before", "copy", "highest_bit", "inlined", "kernel", "least", "load_word",
-    "lowest_bit", "prefetch", "scrambled", "signed", "store_word", "unsigned",
+    "BUILD_ID", "LANES", "bit_count", "char_at", "char_before", "copy", "highest_bit", "inlined", "kernel", "least",
+    "load_word", "lowest_bit", "prefetch", "scrambled", "signed", "store_word", "unsigned",
 ]  # fmt: skip
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -30,7 +30,7 @@ def _build_id() -> str:
     return digest.hexdigest()[:8]
 
 
-_BUILD_ID = _build_id()
+BUILD_ID = _build_id()
 
 
 def kernel(function: Function) -> Function:
@@ -38,7 +38,7 @@ def kernel(function: Function) -> Function:
 
     A kernel cannot allocate. Its caller passes in the arrays that it fills, and it returns how much it filled.
     """
-    return cast(Function, compile_cached(function, _BUILD_ID))
+    return cast(Function, compile_cached(function, BUILD_ID))
 
 
 def inlined(function: Function) -> Function:

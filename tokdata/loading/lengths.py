@@ -8,7 +8,7 @@ import numpy as np
 
 from tokdata.core.jit import kernel
 from tokdata.core.ragged import Array, Sequences, Templated, lengths_of
-from tokdata.loading.readers import SAMPLE_SHARE, HoldingReader, Reader
+from tokdata.loading.readers import HoldingReader, Reader
 from tokdata.pipeline.choices_layout import choice_lengths, ungrouped
 from tokdata.pipeline.output_layout import OutputLayout
 from tokdata.pipeline.pipeline import Pipeline
@@ -93,11 +93,10 @@ def measure(
     if not pipeline.is_deterministic and not isinstance(reader, HoldingReader) and not columns.stored:
         raise ValueError("Under BPE dropout a row's length differs each time, so it cannot be known ahead.")
     edges = columns.stretch_edges(reader.rows, _BYTES_AT_ONCE)
-    if len(reader.rows) > SAMPLE_SHARE:  # A small first stretch, from which a reader decides whether to cache all ids.
-        edges = np.union1d(edges, [len(reader.rows) // SAMPLE_SHARE + 1])
     sizes = np.empty(len(reader.rows), np.int32)
-    for items in with_progress(np.split(numbered(len(sizes)), edges), "Counting tokens"):
-        if len(items):
-            sizes[items] = size_of(pipeline, reader.read(items)[1])
+    with reader.in_order():
+        for items in with_progress(np.split(numbered(len(sizes)), edges), "Counting tokens"):
+            if len(items):
+                sizes[items] = size_of(pipeline, reader.read(items)[1])
     sizes.flags.writeable = False
     return sizes

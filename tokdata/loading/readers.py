@@ -1,7 +1,7 @@
 """How a dataset gets from item numbers to truncated ids. `reader_of` chooses the way."""
 
 import copy
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, Self
 
 import numpy as np
@@ -9,34 +9,34 @@ from torch.utils.data import get_worker_info
 
 from tokdata.chat.columns import ChatColumns
 from tokdata.core.messages import number, numbered_by
-from tokdata.core.ragged import Array, Segments, Sequences, Templated
+from tokdata.core.ragged import Array, Sequences, Templated
+from tokdata.loading.kept.ids import KeptIds, is_a_pass
 from tokdata.pipeline.checks import check_same_lengths
 from tokdata.pipeline.pipeline import Pipeline
-from tokdata.pipeline.rows import Rows
 from tokdata.source.columns import Columns
 from tokdata.source.labels import LabelType
 from tokdata.source.row_data import RowData
-from tokdata.tokenize.bulk import Store
 
-MAX_BYTES = 64 << 20
-"""The cap on the ids that one dataset caches."""
-SAMPLE_SHARE = 128
-"""A dataset decides whether to cache its ids once one in this many rows has been read."""
-_BYTES_A_ROW, _LABEL_BYTES, _OFFSET_BYTES = 40, 3, 16
+SMALL_BYTES = 32 << 20
+"""A source with no more text than this has its finished items held, and not just its ids."""
 _BYTES_AT_ONCE = 4 << 20
 
 
 class Reader:
-    """Encodes each row as it is read."""
+    """Encodes each row as it is read, from kept ids where there are any."""
 
-    def __init__(self, pipeline: Pipeline, columns: Columns, rows: Array) -> None:
-        self._pipeline, self._columns = pipeline, columns
+    known_lengths: Array | None = None
+    """Each item's tokens, if they have been counted already."""
+
+    def __init__(self, pipeline: Pipeline, columns: Columns, rows: Array, kept: KeptIds | None = None) -> None:
+        self._pipeline, self._columns, self._kept = pipeline, columns, kept
         self.rows = rows
         """The source row of each item."""
 
     def subset(self, items: Array) -> Self:
         own = copy.copy(self)
         own.rows = self.rows[items]
+        own.known_lengths = None if self.known_lengths is None else self.known_lengths[items]
         return own
 
     def under(self, pipeline: Pipeline) -> Self:
@@ -46,113 +46,94 @@ class Reader:
         return own
 
     def read(self, items: Array) -> tuple[RowData, Sequences]:
-        return self._columns.row_data, self._pipeline.encode(self._columns, self._checked_rows(items))
+        return self._encode(self.rows.take(items))
 
-    def _checked_rows(self, items: Array) -> Array:
-        rows = self.rows.take(items)
+    def _encode(self, rows: Array) -> tuple[RowData, Sequences]:
         self._columns.check_unchanged(rows)
-        return rows
+        if self._kept is not None:
+            self._kept.before_reading(len(rows))
+        return self._columns.row_data, self._pipeline.encode(self._columns, rows, self._kept)
+
+    def in_order(self) -> AbstractContextManager[None]:
+        """For a pass over all the items in their order."""
+        kept = self._kept
+        is_most_of_the_source = kept is not None and 4 * len(self.rows) >= kept.row_count
+        return kept.in_order() if kept is not None and is_most_of_the_source else nullcontext()
 
 
 class CachingReader(Reader):
-    """Encodes rows as they are read, at first.
-
-    Once reading has gone on long enough to be a pass and not a preview, and if the ids of all rows look
-    set to fit under the cap, it tokenizes them all at once, on two cores, and caches them for later passes.
-    """
+    """For a small source. Once reading has gone on long enough to be a pass, it holds the items of all rows."""
 
     def __init__(self, pipeline: Pipeline, columns: Columns, rows: Array) -> None:
         super().__init__(pipeline, columns, rows)
-        self._cached: Sequences | None = None
-        self._rows_read = self._ids_read = 0
-        self._has_decided = False
-        self._may_have_lost_text = True
-        """False once the whole cache is known to have none, so that no batch needs to be searched for it."""
-        self._is_plain_text = pipeline.task is None and columns.task_data is None
+        self._items: Sequences | None = None
+        self._rows_read = 0
+        self._has_tried = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy starts with no cache."""
+        """A copy starts with no items."""
         return CachingReader, (self._pipeline, self._columns, self.rows)
 
+    def subset(self, items: Array) -> Self:
+        own = super().subset(items)
+        own._items = None if self._items is None else self._items.take(items)
+        return own
+
     def read(self, items: Array) -> tuple[RowData, Sequences]:
-        pipeline, columns = self._pipeline, self._columns
-        if not self._has_decided and self._rows_read > len(self.rows) // SAMPLE_SHARE:
-            self._decide()
-        if self._cached:
-            if columns.mapped_files is not None:  # A warning quotes the row's text.
-                self._checked_rows(items)
-            return columns.row_data, self._finished(self._cached.take(items))
-        if self._has_decided:
-            return super().read(items)
-        rows = self._checked_rows(items)
-        if self._is_plain_text:
-            cacheable: Sequences = pipeline.tools.tokenize_text_and_pair(Rows(columns.texts, rows))
-        else:
-            cacheable = pipeline.encode(columns, rows)
+        if is_a_pass(self._rows_read, len(self.rows)):
+            self._hold_all()
         self._rows_read += len(items)
-        self._ids_read += sum(int(layout.lengths(part).sum()) for layout, part in pipeline.outputs.split(cacheable))
-        return columns.row_data, self._finished(cacheable)
+        return super().read(items) if self._items is None else (self._columns.row_data, self._items.take(items))
 
-    def _finished(self, cached: Sequences) -> Sequences:
-        """A task's rows are cached finished. Others are cached uncut, so that a warning still waits for its row."""
-        if not self._is_plain_text or not isinstance(cached, Segments):
-            return cached
-        tools, rows = self._pipeline.tools, Rows(self._columns.texts, cached.rows)
-        if self._may_have_lost_text:
-            return tools.check_and_truncate(rows, cached)
-        return tools.truncate(rows, cached, tools.first_layout)
+    def in_order(self) -> AbstractContextManager[None]:
+        self._hold_all()
+        return nullcontext()
 
-    def _decide(self) -> None:
-        self._has_decided = True
-        if get_worker_info() is not None:  # A worker reads only its share, and usually lives for one pass.
+    def _hold_all(self) -> None:
+        if self._has_tried or get_worker_info() is not None:  # A worker reads only its share, and usually only once.
             return
-        self._columns.check_unchanged(self.rows)
-        with suppress(MemoryError, ValueError):  # A row that cannot be tokenized fails when it is read, not before.
-            self._cached = self._all_rows(expected_ids=self._ids_read / self._rows_read * len(self.rows))
-        if isinstance(self._cached, Segments):
-            texts = [tokens for tokens in (self._cached.first, self._cached.second) if tokens is not None]
-            self._may_have_lost_text = any(map(self._pipeline.tools.loss.may_have_lost_text, texts))
-
-    def _all_rows(self, expected_ids: float) -> Sequences | None:
-        """Every row in the form that is cached, unless they would pass the cap."""
-        pipeline, largest_id = self._pipeline, self._pipeline.config.library.largest_id
-        dtype = np.min_scalar_type(largest_id) if largest_id < 2**16 else np.dtype(np.int32)
-        bytes_an_id = dtype.itemsize
-        if not self._is_plain_text:
-            bytes_an_id += _LABEL_BYTES
-        if pipeline.settings.offsets:
-            bytes_an_id += _OFFSET_BYTES
-        most_ids = (MAX_BYTES - _BYTES_A_ROW * len(self.rows)) // bytes_an_id
-        if expected_ids >= most_ids:
-            return None
-        if not self._is_plain_text:
-            return _encode_all(pipeline, self._columns, self.rows, stops_at_the_cap=True)[0]
-        return pipeline.tools.tokenize_text_and_pair(Rows(self._columns.texts, self.rows), Store(dtype, most_ids))
+        self._has_tried = True
+        with suppress(ValueError):  # A row that cannot be encoded fails when it is read, and not before.
+            self._items, _, _ = _encode_all(Reader(self._pipeline, self._columns, self.rows), holds_items=True)
 
 
 class CheckingReader(Reader):
-    """For rows that were all encoded once, but were too large to hold.
+    """For rows that were all encoded once, to find those that give no item, but are too many to hold.
 
     Conversations are not copied, so their owner may edit one after a batch or a pack was planned from its length.
     """
 
-    def __init__(self, pipeline: Pipeline, columns: Columns, rows: Array, lengths: Array) -> None:
-        super().__init__(pipeline, columns, rows)
-        self._lengths = lengths
-
-    def subset(self, items: Array) -> Self:
-        own = super().subset(items)
-        own._lengths = self._lengths[items]
-        return own
-
     def read(self, items: Array) -> tuple[RowData, Sequences]:
+        assert self.known_lengths is not None
         row_data, sequences = super().read(items)
-        rows, lengths = self.rows.take(items), self._pipeline.tools.first_layout.lengths(sequences)
+        rows, lengths = self.rows.take(items), _lengths(self._pipeline, sequences)
         if len(lengths) < len(rows):  # A row that is now skipped has no tokens.
             found = dict(zip(sequences.rows.tolist(), lengths.tolist(), strict=True))
             lengths = np.array([found.get(row, 0) for row in rows.tolist()])
-        check_same_lengths(lengths, self._lengths.take(items), rows)
+        check_same_lengths(lengths, self.known_lengths.take(items), rows)
         return row_data, sequences
+
+
+class WindowReader(Reader):
+    """For windows that are too many to hold. It makes all the windows of a batch's rows, and picks from those."""
+
+    def read(self, items: Array) -> tuple[RowData, Sequences]:
+        distinct, places = np.unique(self.rows.take(items), return_inverse=True)
+        row_data, windows = self._encode(distinct)
+        counts = np.bincount(distinct.searchsorted(windows.rows), minlength=len(distinct))
+        return row_data, windows.take(_places_of_windows(self.rows, items, distinct, places, counts))
+
+
+def _places_of_windows(item_rows: Array, items: Array, distinct: Array, places: Array, counts: Array) -> Array:
+    """Where some items lie among all the windows of their `distinct` rows, which have `counts` of them.
+
+    `item_rows` has the row of every item of the dataset, and `places` the place in `distinct` of each of `items`.
+    """
+    first_items = item_rows.searchsorted(distinct)
+    _check_counts(counts, item_rows.searchsorted(distinct, "right") - first_items, distinct)
+    first_windows = counts.cumsum() - counts
+    found: Array = first_windows[places] + items % max(len(item_rows), 1) - first_items[places]
+    return found
 
 
 class HoldingReader(Reader):
@@ -190,7 +171,7 @@ class TransformingReader(Reader):
             return row_data, sequences.take(items)
         rows = self.rows.take(items)
         if self._pipeline.makes_windows:
-            row_data, sequences = self._read_windows(items % max(len(self.rows), 1), rows)
+            row_data, sequences = self._read_windows(items, rows)
         else:
             row_data, sequences = self._pipeline.read(self._columns, rows)
             if len(sequences.rows) != len(rows):
@@ -202,11 +183,8 @@ class TransformingReader(Reader):
     def _read_windows(self, items: Array, rows: Array) -> tuple[RowData, Sequences]:
         distinct, places = np.unique(rows, return_inverse=True)
         row_data, windows = self._pipeline.read(self._columns, distinct)
-        first_items = self.rows.searchsorted(distinct)
         counts = np.bincount(windows.rows, minlength=len(distinct))
-        _check_counts(counts, self.rows.searchsorted(distinct, "right") - first_items, distinct)
-        first_windows = counts.cumsum() - counts
-        return row_data, windows.take(first_windows[places] + items - first_items[places])
+        return row_data, windows.take(_places_of_windows(self.rows, items, distinct, places, counts))
 
 
 def _check_counts(found: Array, planned: Array, rows: Array) -> None:
@@ -214,31 +192,45 @@ def _check_counts(found: Array, planned: Array, rows: Array) -> None:
     if differs.any():
         place = differs.argmax()
         raise ValueError(
-            f"Row {number(rows[place])} made {planned[place]} items when the dataset was made, and after its transform "
-            f"it now makes {found[place]}. A dataset's length is fixed, so a transform must not change a row's number "
-            "of windows, or whether it is skipped. A TokenizingStream allows that."
+            f"Row {number(rows[place])} made {planned[place]} items when the dataset was made, and it now makes "
+            f"{found[place]}. A dataset's length is fixed, so a transform must not change a row's number of windows, "
+            "or whether it is skipped. A TokenizingStream allows that."
         )
 
 
-def _encode_all(
-    pipeline: Pipeline, columns: Columns, rows: Array, *, stops_at_the_cap: bool
-) -> tuple[Templated | None, Array, Array]:
-    """The items if they fit under the cap, the rows that gave an item, and the lengths of those items."""
-    parts, usable, lengths, size = list[Templated](), [], [], 0
-    for stretch in np.split(rows, columns.stretch_edges(rows, _BYTES_AT_ONCE)):
-        columns.check_unchanged(stretch)
-        part = pipeline.outputs.templated(pipeline.encode(columns, stretch)).narrowed()
-        usable.append(part.rows)
-        lengths.append(pipeline.tools.first_layout.lengths(part).astype(np.int32))
-        size += part.nbytes + _BYTES_A_ROW * len(stretch)
-        if size <= MAX_BYTES and pipeline.is_deterministic:
-            parts.append(part)
-            continue
-        parts.clear()
-        if stops_at_the_cap:
-            break
-    rows = np.concatenate(usable)
+def _lengths(pipeline: Pipeline, sequences: Sequences) -> Array:
+    return pipeline.tools.first_layout.lengths(sequences)
+
+
+def _encode_all(reader: Reader, *, holds_items: bool) -> tuple[Templated | None, Array, Array]:
+    """Encode every row once. Gives the items if they are to be held, and for each item its row and its length."""
+    pipeline, rows = reader._pipeline, reader.rows
+    parts, item_rows, lengths = list[Templated](), [], []
+    with reader.in_order():
+        for stretch in np.split(rows, reader._columns.stretch_edges(rows, _BYTES_AT_ONCE)):
+            _, sequences = reader._encode(stretch)
+            item_rows.append(sequences.rows)
+            lengths.append(_lengths(pipeline, sequences).astype(np.int32))
+            if holds_items:
+                parts.append(pipeline.outputs.templated(sequences).narrowed())
+    rows = np.concatenate(item_rows)
     return Templated.join(parts)._replace(rows=rows) if parts else None, rows, np.concatenate(lengths)
+
+
+def _is_small(columns: Columns) -> bool:
+    return bool(columns.weights(columns.rows).sum() <= SMALL_BYTES)
+
+
+def may_hold_items(columns: Columns) -> bool:
+    """Ids are smaller than their text, so a source that is in memory may have its items there too."""
+    return columns.on_disk is None or _is_small(columns)
+
+
+def _kept_ids(pipeline: Pipeline, columns: Columns) -> KeptIds | None:
+    # A character table makes ids as fast as they are read back.
+    if not columns.texts or not pipeline.is_deterministic or pipeline.engine.has_alphabet:
+        return None
+    return KeptIds(columns, pipeline.rules.get("threads"))
 
 
 def reader_of(pipeline: Pipeline, columns: Columns) -> Reader:
@@ -247,17 +239,26 @@ def reader_of(pipeline: Pipeline, columns: Columns) -> Reader:
     if columns.stored:
         return Reader(pipeline, columns, columns.rows)
     pipeline.tools.first_layout.steps(pair=columns.is_pair)  # Faults in the rules for pairs show now.
-    if pipeline.makes_windows:
+    # Under dropout a row's windows differ each time, so those that were counted must be held.
+    if pipeline.makes_windows and (may_hold_items(columns) or not pipeline.is_deterministic):
         return HoldingReader(pipeline, columns, pipeline.encode(columns, columns.rows))
-    # Such rows, and conversations that the template refuses, are found now and not in the middle of a run.
-    if pipeline.spec.may_drop_rows or isinstance(columns.task_data, ChatColumns):
-        items, rows, lengths = _encode_all(pipeline, columns, columns.rows, stops_at_the_cap=False)
-        if items:
-            return HoldingReader(pipeline, columns, items)
-        if pipeline.is_deterministic:
-            return CheckingReader(pipeline, columns, rows, lengths)
+    # Rows that give no item, and conversations that the template refuses, are found now and not in mid-run.
+    if pipeline.makes_windows or pipeline.spec.may_drop_rows or isinstance(columns.task_data, ChatColumns):
+        return _reader_of_counted_rows(pipeline, columns)
+    is_more_than_ids = pipeline.task is not None or pipeline.settings.offsets
+    if is_more_than_ids and pipeline.is_deterministic and _is_small(columns):
+        return CachingReader(pipeline, columns, columns.rows)
+    return Reader(pipeline, columns, columns.rows, _kept_ids(pipeline, columns))
+
+
+def _reader_of_counted_rows(pipeline: Pipeline, columns: Columns) -> Reader:
+    holds_items = pipeline.is_deterministic and may_hold_items(columns)
+    kept = None if holds_items else _kept_ids(pipeline, columns)
+    items, rows, lengths = _encode_all(Reader(pipeline, columns, columns.rows, kept), holds_items=holds_items)
+    if items is not None:
+        return HoldingReader(pipeline, columns, items)
+    if not pipeline.is_deterministic:
         return Reader(pipeline, columns, rows)
-    # A character table remakes plain ids as fast as they are read back.
-    is_worth_caching = pipeline.task or pipeline.settings.offsets or not pipeline.engine.has_alphabet
-    reader = CachingReader if pipeline.is_deterministic and is_worth_caching else Reader
-    return reader(pipeline, columns, columns.rows)
+    reader = (WindowReader if pipeline.makes_windows else CheckingReader)(pipeline, columns, rows, kept)
+    reader.known_lengths = lengths
+    return reader

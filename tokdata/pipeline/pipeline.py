@@ -20,7 +20,7 @@ from tokdata.pipeline.checks import check_vocabulary
 from tokdata.pipeline.origin import Origin, OutputKind
 from tokdata.pipeline.outputs import Outputs
 from tokdata.pipeline.plain import PLAIN_SPEC, PlainTask
-from tokdata.pipeline.rows import Rows
+from tokdata.pipeline.rows import KeptTokens, Rows
 from tokdata.pipeline.selecting import holds_ids, select_ids, select_text
 from tokdata.pipeline.spec import TaskSpec
 from tokdata.pipeline.stored_masks import with_masks_as_labels
@@ -124,7 +124,9 @@ class Pipeline:
         else:
             columns = select_text(self.bound, table, selection, validate=validate)
         if table.is_mapped:
-            return replace(columns, select_again=partial(self.select, table, selection, validate=False))
+            on_disk = ([stamp[:4] for stamp in table.stamps], table.order)
+            again = partial(self.select, table, selection, validate=False)
+            return replace(columns, on_disk=on_disk, select_again=again)
         return columns
 
     def select_batch(self, table: Table, selection: Selection, *, text_only: bool = False) -> Columns:
@@ -142,14 +144,14 @@ class Pipeline:
         with numbered_by(rows):
             return transformed.row_data, self.encode(transformed, transformed.rows)
 
-    def encode(self, columns: Columns, rows: Array) -> Sequences:
+    def encode(self, columns: Columns, rows: Array, kept: KeptTokens | None = None) -> Sequences:
         """Some rows of columns that need no transform, cut to length."""
         if columns.stored:
             planes = {name: plane.take(rows) for name, plane in columns.stored.items()}
             if not planes.keys().isdisjoint(SCORING_MASKS):
                 planes = with_masks_as_labels(planes)
             return self.bound.from_stored(Templated(planes, rows))
-        given = Rows(columns.texts, rows, columns.task_data)
+        given = Rows(columns.texts, rows, columns.task_data, kept)
         result = self.bound.encode(given)
         if isinstance(result, Sequences) and len(self.outputs.layouts) == 1:
             return result

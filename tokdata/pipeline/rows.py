@@ -1,21 +1,34 @@
 """The rows that a task is asked to encode."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from tokdata.core.messages import excerpt, listing, number
-from tokdata.core.ragged import Array, Texts
+from tokdata.core.ragged import Array, Texts, Tokens
 from tokdata.source.text_template import TextColumn
+from tokdata.tokenize.bulk import Store
+from tokdata.tokenize.engine import Engine
+from tokdata.tokenize.long_rows import TokenLimit
+
+
+class KeptTokens(Protocol):
+    """Where a dataset keeps the ids of its columns."""
+
+    def tokens(
+        self, role: str, rows: Array, engine: Engine, limit: TokenLimit | None, store: Store, *, in_place: bool
+    ) -> Tokens | None: ...
 
 
 class Rows:
     """Some rows of a source. Their columns go by the roles that the task has declared, and "text" for `text=`."""
 
-    __slots__ = ("columns", "numbers", "task_data")
+    __slots__ = ("columns", "kept", "numbers", "task_data")
 
-    def __init__(self, columns: Mapping[str, TextColumn], numbers: Array, task_data: Any = None) -> None:
+    def __init__(
+        self, columns: Mapping[str, TextColumn], numbers: Array, task_data: Any = None, kept: KeptTokens | None = None
+    ) -> None:
         """`columns` and `task_data` are those of the whole source, and `numbers` picks the rows from them."""
-        self.columns, self.numbers, self.task_data = columns, numbers, task_data
+        self.columns, self.numbers, self.task_data, self.kept = columns, numbers, task_data, kept
 
     def __len__(self) -> int:
         return len(self.numbers)

@@ -31,12 +31,6 @@ class TextLossWatch:
         if unknown is not None and self._notices.due(Notice.UNKNOWN) and _holds(unknown, tokens.ids, tokens.bounds):
             self._warn(Notice.UNKNOWN, rows, role, rows.numbers[self.has_unknown_text(rows.texts(role), tokens)])
 
-    def may_have_lost_text(self, tokens: Tokens) -> bool:
-        """If not, `check` has nothing to say of any of these rows."""
-        if tokens.vanished is not None and tokens.vanished.any():
-            return True
-        return self._unknown_id is not None and _holds(self._unknown_id, tokens.ids, tokens.bounds)
-
     def has_unknown_text(self, texts: Texts, tokens: Tokens) -> Array:
         """Whether each row has the unknown token more often than that is typed in it.
 

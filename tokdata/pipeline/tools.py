@@ -23,7 +23,7 @@ from tokdata.pipeline.spec import TaskSpec
 from tokdata.pipeline.text_loss import TextLossWatch
 from tokdata.source.table import Table
 from tokdata.source.texts import read_texts
-from tokdata.tokenize.bulk import PLAIN, Store
+from tokdata.tokenize.bulk import Store
 from tokdata.tokenize.engine import Engine
 from tokdata.tokenize.long_rows import TokenLimit
 from tokdata.tokenize.whole_rows import RowError
@@ -44,6 +44,7 @@ class Tools:
             self.layouts[output.name] = kind(output, config, own, stride_yields=spec.stride_yields)
         self.first_layout = self.layouts[spec.outputs[0].name]
         self.settings = self.first_layout.settings
+        self._store = Store(self.rules.get("threads"))
         self.loss = TextLossWatch(config, engine, self.settings, self.rules)
 
     def __getstate__(self) -> dict[str, object]:
@@ -152,13 +153,20 @@ class Tools:
 
     def tokenize_quietly(
         self, rows: Rows, role: str = "text", *, limit: TokenLimit | None = None, offsets: bool = False,
-        trims: tuple[Trim, ...] | None = None, store: Store = PLAIN,
+        trims: tuple[Trim, ...] | None = None, in_place: bool = False,
     ) -> Tokens:  # fmt: skip
-        """`tokenize`, with no report of lost characters. By default, offsets are trimmed as the template trims them."""
+        """`tokenize`, with no report of lost characters. By default, offsets are trimmed as the template trims them.
+
+        With `in_place`, kept ids are not copied, so the array may be as large as the dataset's.
+        """
         if trims is None:
             trims = self.trims(rows.columns, role) if offsets and self.settings.offsets else ()
         try:
-            return self.engine.tokenize(rows.texts(role), offsets=offsets, trims=trims, limit=limit, store=store)
+            if rows.kept is not None and not offsets:
+                kept = rows.kept.tokens(role, rows.numbers, self.engine, limit, self._store, in_place=in_place)
+                if kept is not None:
+                    return kept
+            return self.engine.tokenize(rows.texts(role), offsets=offsets, trims=trims, limit=limit, store=self._store)
         except RowError as error:
             row = rows.quote(rows.numbers[error.position], role)
             raise ValueError(f"{row} cannot be tokenized with this config: {error.cause}") from None
@@ -168,20 +176,20 @@ class Tools:
         text = SECOND if role == "pair" else FIRST
         return read_trims(self.config.library, self.settings.add_special_tokens, pair="pair" in columns, text=text)
 
-    def tokenize_text_and_pair(self, rows: Rows, store: Store = PLAIN) -> Segments:
+    def tokenize_text_and_pair(self, rows: Rows) -> Segments:
         """Quietly, and each long text only so far as truncation needs. `check_and_truncate` comes next."""
         is_pair, offsets = "pair" in rows.columns, self.settings.offsets
         truncator, _, limit = self.first_layout.steps(pair=is_pair)
-        first = self.tokenize_quietly(rows, "text", limit=limit, offsets=offsets, store=store)
+        first = self.tokenize_quietly(rows, "text", limit=limit, offsets=offsets, in_place=True)
         if not is_pair:
             return Segments(first, None, rows.numbers)
-        second = self.tokenize_quietly(rows, "pair", limit=limit, offsets=offsets, store=store.after(first))
+        second = self.tokenize_quietly(rows, "pair", limit=limit, offsets=offsets, in_place=True)
         segments = Segments(first, second, rows.numbers)
         if limit and truncator and truncator.needs_full_lengths(segments):
             longest = max(rows.columns[role].sizes(rows.numbers).max() for role in ("text", "pair"))
             if longest > limit.long_row:  # So some text may have been read only in part.
-                first = self.tokenize_quietly(rows, "text", offsets=offsets, store=store)
-                second = self.tokenize_quietly(rows, "pair", offsets=offsets, store=store.after(first))
+                first = self.tokenize_quietly(rows, "text", offsets=offsets)
+                second = self.tokenize_quietly(rows, "pair", offsets=offsets)
                 return Segments(first, second, rows.numbers)
         return segments
 

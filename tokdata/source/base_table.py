@@ -7,7 +7,7 @@ from typing import Any
 from tokdata.compat.datasets import class_names
 from tokdata.core.messages import excerpt, listing, suggestion
 from tokdata.core.ragged import Array
-from tokdata.source.changes import MappedFiles
+from tokdata.source.changes import MappedFiles, Stamp
 from tokdata.source.values import Column
 
 Cells = Mapping[int, Any]
@@ -53,6 +53,8 @@ class Table:
     """Whether the columns are memory-mapped. They are then never copied, and a pickle holds only the files' paths."""
     mapped_files: MappedFiles | None = None
     """The mapped files that are the user's own, and not in tokdata's cache. These may be overwritten while in use."""
+    stamps: Sequence[Stamp] = ()
+    """The files that the rows come from."""
     comes_in_parts = False
     """Whether the rows are from files or an iterable, whose parts need not all have the same optional columns."""
     rare: Mapping[Any, Cells] = MappingProxyType({})

@@ -42,6 +42,8 @@ class Columns:
     """Rows that a transform changes each time they are read. Nothing is selected from them before that."""
     transformed_sample: "Columns | None" = None
     """What was selected from a few raw rows, to see what the transform makes."""
+    on_disk: tuple[Any, ...] | None = None
+    """For columns that are mapped from files: what tells those files, and the order of their rows, from any others."""
     select_again: Callable[[], "Columns"] | None = None
     """Columns that are mapped from files pickle as this call, and so are not copied."""
 

@@ -20,6 +20,7 @@ class DatasetTable(Table):
         self.features = dataset.features
         self.is_mapped = bool(dataset.cache_files)
         self._stamps = _stamp_files(dataset, earlier_stamps or {})
+        self.stamps = list(self._stamps.values())
         order = row_order(dataset)
         if self._stamps:
             self.mapped_files = MappedFiles(self._stamps_by_rows(), order)

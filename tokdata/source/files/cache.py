@@ -6,7 +6,6 @@ differ from chunk to chunk.
 """
 
 import json
-import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,6 +18,7 @@ import pyarrow as pa
 from filelock import FileLock
 
 from tokdata.core.atomic_write import atomic_write
+from tokdata.core.cache_folder import cache_folder
 from tokdata.core.digest import digest
 from tokdata.source.base_table import Table
 from tokdata.source.files.file import Chunk, File, Rows, Wanted
@@ -53,7 +53,7 @@ def _fraction_from(path: str) -> float:
 
 def cached_chunks(files: Sequence[File], wanted: Wanted) -> list[list[Chunk]]:
     """For each file of a bundle, its chunks, mapped from the cache. A missing or outdated entry is written first."""
-    folder = _cache_folder()
+    folder = cache_folder()
     path = folder / f"{digest(files[0].stamp.path, wanted)}.arrow"
     state = _state_digest(files)
     entry = _open_if_current(path, state)
@@ -67,14 +67,6 @@ def cached_chunks(files: Sequence[File], wanted: Wanted) -> list[list[Chunk]]:
             ) from None
     with entry:
         return _read_chunks(entry, files)
-
-
-def _cache_folder() -> Path:
-    if own_folder := os.environ.get("TOKDATA_CACHE"):
-        return Path(own_folder)
-    if user_folder := os.environ.get("XDG_CACHE_HOME"):
-        return Path(user_folder, "tokdata")
-    return Path.home() / ".cache" / "tokdata"
 
 
 @cache

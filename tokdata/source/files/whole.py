@@ -75,6 +75,7 @@ class FileTable(Table):
         for file in files:
             file.check_unchanged()
         self._files = files
+        self.stamps = [file.stamp for file in files]
         self._head = first_chunk(files)
         size = sum(file.size for file in files)
         self.is_mapped = size >= limits.MAPPED_FROM
