@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer
 
-from benchmarks.cells import CACHE, SUITES, config_path, corpus
+from benchmarks.cells import CACHE, LARGE, LARGE_CUT_AT, SUITES, config_path, corpus
 from benchmarks.contenders import CONTENDERS, OURS, PEERS
 from benchmarks.trial import row_digests
 from tokdata import Encoder
+from tokdata.core.digest import digest
 
 # The two slowest peers keep nothing that grows with a pass, so a part of the corpus gives their speed.
 SLOW_PEER_ROWS = {"transformers": 3_200, "tokenizers 0.23": 12_800}
@@ -36,20 +37,29 @@ def prepare(config, corpus_name, arguments, scratch):
     path = str(config_path(config, arguments.folder))
     reference, encoder = Tokenizer.from_file(path), Encoder(path)
     width = (reference.padding or {}).get("length")
+    cut_at = LARGE_CUT_AT if corpus_name in LARGE else width
+    if corpus_name in LARGE:
+        path = str(scratch / "tokenizer.json")
+        reference.enable_truncation(cut_at)
+        reference.save(path)
     reference.no_padding()
+    plain = Tokenizer.from_str(reference.to_str())
+    plain.no_truncation()
+    plain.save(str(scratch / "plain.json"))
     texts = corpus(corpus_name, arguments.folder)[: arguments.rows]
-    digests = [
-        row_digests(np.array([row.ids]), np.array([len(row)]))
-        for start in range(0, len(texts), 4096)
-        for row in reference.encode_batch_fast(texts[start : start + 4096])
-    ]
-    np.save(scratch / "digests.npy", np.concatenate(digests))
+    # The library takes longer over a large corpus than all the contenders together, so its answers are stored.
+    digests = CACHE / f"{config}-{corpus_name}-{digest(reference.to_str(), len(texts), texts[::100])}.npy"
+    if not digests.exists():
+        rows = (row for at in range(0, len(texts), 4096) for row in reference.encode_batch_fast(texts[at : at + 4096]))
+        CACHE.mkdir(parents=True, exist_ok=True)
+        np.save(digests, np.concatenate([row_digests(np.array([row.ids]), np.array([len(row)])) for row in rows]))
     sample = reference.encode("a")
     text = [place for place, special in enumerate(sample.special_tokens_mask) if not special]
     return {
         "config": path, "corpus": corpus_name, "folder": str(arguments.folder), "batch_size": arguments.batch_size,
         "width": width, "pad_id": encoder.pad_id, "pad_token": encoder.token(encoder.pad_id),
-        "prefix": sample.ids[: text[0]], "suffix": sample.ids[text[-1] + 1 :], "digests": str(scratch / "digests.npy"),
+        "prefix": sample.ids[: text[0]], "suffix": sample.ids[text[-1] + 1 :], "digests": str(digests),
+        "cut_at": cut_at, "plain_config": str(scratch / "plain.json"),
     }  # fmt: skip
 
 
@@ -60,7 +70,8 @@ def trial(job, contender, setting, most_rows):
     job = job | {"contender": contender, "setting": setting, "rows": rows}
     environment = os.environ | ({"PYTHONPATH": str(tokenizers_1())} if contender == "tokenizers 1.x" else {})
     command = [sys.executable, "-m", "benchmarks.trial", json.dumps(job)]
-    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    with tempfile.TemporaryDirectory() as empty_cache:
+        done = subprocess.run(command, capture_output=True, text=True, env=environment | {"TOKDATA_CACHE": empty_cache})
     result = None if done.returncode else json.loads(done.stdout.splitlines()[-1])
     if contender in OURS and (result is None or result["wrong"]):
         sys.exit(f"tokdata failed or gave wrong ids: {result or done.stderr}")
@@ -75,6 +86,8 @@ def measure(job, arguments):
     """Each contender at its best setting. Those that decide the ratio are run again, in turn, for a median."""
     runs = {}
     for name in arguments.contenders:
+        if name == "tokdata, from a file" and job["corpus"] not in LARGE:
+            continue
         for setting in range(len(CONTENDERS[name])):
             if (result := trial(job, name, setting, arguments.rows)) is None:
                 break
@@ -82,7 +95,7 @@ def measure(job, arguments):
     peers = [key for key in runs if key[0] in PEERS]
     leaders = {max(peers, key=lambda key: runs[key][0][which]) for which in ("first", "second") if peers}
     for _ in range(arguments.repeats - 1):
-        for key in [("tokdata", 0), *leaders]:
+        for key in [*(key for key in runs if key[0] in OURS), *leaders]:
             runs[key] += filter(None, [trial(job, *key, arguments.rows)])
 
     best = {}
@@ -108,8 +121,8 @@ def table_row(cell, results, contenders):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds hiv.csv, english.parquet and multilingual.parquet")
-    parser.add_argument("--suite", choices=SUITES, nargs="+", default=["bundled", "models"])
+    parser.add_argument("folder", type=Path, help="holds the corpora that docs/performance.md names")
+    parser.add_argument("--suite", choices=SUITES, nargs="+", default=["large", "bundled", "models"])
     parser.add_argument("--only", nargs="+", help="only these configs")
     parser.add_argument("--peers", choices=PEERS, nargs="*", default=PEERS)
     parser.add_argument("--batch-size", type=int, default=64)

@@ -5,6 +5,7 @@ import random
 from pathlib import Path
 
 import pyarrow.csv
+import pyarrow.ipc
 import pyarrow.parquet
 
 CACHE = Path.home() / ".cache" / "tokdata-benchmarks"
@@ -19,7 +20,9 @@ HUB = {
     "xlmr": "FacebookAI/xlm-roberta-base",
     "llama3": "HuggingFaceTB/SmolLM3-3B",  # Llama 3's vocabulary and pattern, in a repository without a gate.
 }
+LARGE, LARGE_CUT_AT = ("code", "prose"), 512
 SUITES = {
+    "large": [(config, data) for data in LARGE for config in ("gpt2", "smollm2", "llama3", "bert", "xlmr")],
     "models": [(config, data) for config in [*HUB, "llama2"] for data in ("english", "multilingual")],
     "bundled": [("smiles", "hiv"), ("bytelevel", "english"), ("wordlevel", "generated")],
     "regex": [("atoms", "hiv")],
@@ -27,7 +30,13 @@ SUITES = {
 }
 
 
+def arrow_path(name, folder):
+    return folder / f"{name}.arrow"
+
+
 def corpus(name, folder):
+    if name in LARGE:
+        return pyarrow.ipc.open_file(arrow_path(name, folder)).read_all()["text"].to_pylist()
     if name == "hiv":
         return pyarrow.csv.read_csv(folder / "hiv.csv")["smiles"].to_pylist()
     if name == "generated":

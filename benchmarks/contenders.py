@@ -1,13 +1,20 @@
-"""Each contender turns a config and texts into a dataset and a collate function.
+"""Each contender loads a config, and gives a function from texts to a dataset and a collate function.
 
 All make the same three padded int64 tensors. A peer is listed once for each setting that could be its best.
 """
 
 from functools import partial
+from importlib import import_module
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import torch
+
+from benchmarks.cells import arrow_path
+
+# Two strings from outside the corpus, so that what a contender sets up lazily counts as loading.
+WARM_UP = ["Zxq é中, 1!", "qzx"]
 
 
 class Strings:
@@ -43,26 +50,36 @@ def padded_lists(rows, job):
     return padded(np.fromiter(chain.from_iterable(rows), np.int64, lengths.sum()), lengths, job)
 
 
-def tokdata(job, texts, keeps_ids=True):
-    from tokdata import TokenizingDataset
-    from tokdata.loading import readers
+def tokdata(job, from_file=False):
+    from tokdata import Encoder, TokenizingDataset
 
-    if not keeps_ids:  # As for a corpus whose ids pass the cap.
-        readers.MAX_BYTES = 0
-    dataset = TokenizingDataset(texts, job["config"], return_token_type_ids=True)
-    return dataset, dataset.collate
+    rules = {"max_length": job["cut_at"]} if job["cut_at"] else {}
+    encoder = Encoder(job["config"], return_token_type_ids=True, **rules)
+    encoder(WARM_UP)
+
+    def open_dataset(texts):
+        dataset = TokenizingDataset(arrow_path(job["corpus"], Path(job["folder"])) if from_file else texts, encoder)
+        return dataset, dataset.collate
+
+    return open_dataset
 
 
 def peer(make_collate, **settings):
-    return lambda job, texts: (Strings(texts), make_collate(job, **settings))
+    def load(job):
+        collate = make_collate(job, **settings)
+        collate(WARM_UP)
+        return lambda texts: (Strings(texts), collate)
+
+    return load
 
 
 def transformers(job):
     from transformers import PreTrainedTokenizerFast
 
     tokenizer = PreTrainedTokenizerFast(tokenizer_file=job["config"], pad_token=job["pad_token"])
-    rules = {"padding": "max_length", "truncation": True, "max_length": job["width"]} if job["width"] else {}
-    return partial(tokenizer, return_tensors="pt", return_token_type_ids=True, **{"padding": True} | rules)
+    rules = {"truncation": True, "max_length": job["cut_at"]} if job["cut_at"] else {}
+    padding = "max_length" if job["width"] else True
+    return partial(tokenizer, return_tensors="pt", return_token_type_ids=True, padding=padding, **rules)
 
 
 def tokenizers_0(job):
@@ -104,13 +121,27 @@ def tokie(job):
     return collate
 
 
+def flat_encoder(job, package):
+    """fastokens and snaptokens have the same call, which gives all the ids and each row's start as two buffers."""
+    tokenizer = import_module(package).Tokenizer.from_file(job["plain_config"])
+
+    def collate(texts):
+        flat, starts = tokenizer.encode_batch_flat(texts, add_special_tokens=False)
+        return wrapped(np.frombuffer(flat, np.uint32), np.diff(np.frombuffer(starts, np.int64)), job)
+
+    return collate
+
+
 def wrapped(flat, lengths, job):
     """Bare ids, truncated and put in the template by hand."""
     prefix, suffix = job["prefix"], job["suffix"]
     added = len(prefix) + len(suffix)
-    if job["width"] and lengths.max() + added > job["width"]:
-        flat = flat[np.arange(len(flat)) - np.repeat(lengths.cumsum() - lengths, lengths) < job["width"] - added]
-        lengths = np.minimum(lengths, job["width"] - added)
+    if job["cut_at"] and lengths.max() + added > job["cut_at"]:
+        room, starts = job["cut_at"] - added, lengths.cumsum() - lengths
+        is_kept = np.ones(len(flat), np.bool_)
+        for row in np.flatnonzero(lengths > room):
+            is_kept[starts[row] + room : starts[row] + lengths[row]] = False
+        flat, lengths = flat[is_kept], np.minimum(lengths, room)
     width = job["width"] or int(lengths.max()) + added
     ids = np.full((len(lengths), width), job["pad_id"], np.int64)
     ids[:, len(prefix) :][mask_of(lengths, width - len(prefix))] = flat
@@ -125,12 +156,12 @@ def gigatoken(job, parallel):
 
     with open(job["config"], "rb") as file:
         tokenizer = Tokenizer.from_json(file.read())
-    fixed = bool(job["width"])
+    pads_to_a_width, truncates = bool(job["width"]), bool(job["cut_at"])
 
     def collate(texts):
         ids, lengths = tokenizer.encode_batch_padded(
-            texts, job["pad_id"], job["width"], fixed, fixed, prefix=job["prefix"], suffix=job["suffix"],
-            parallel=parallel,
+            texts, job["pad_id"], job["cut_at"], pads_to_a_width, truncates, prefix=job["prefix"],
+            suffix=job["suffix"], parallel=parallel,
         )  # fmt: skip
         return tensors(ids, mask_of(lengths, ids.shape[1]))
 
@@ -142,7 +173,9 @@ def nanotoken(job, parallel):
 
     with open(job["config"], "rb") as file:
         tokenizer = Tokenizer.from_json(file.read())
-    rules = {"max_length": job["width"], "padding": "max_length"} if job["width"] else {}
+    rules = {"max_length": job["cut_at"]} if job["cut_at"] else {}
+    if job["width"]:
+        rules["padding"] = "max_length"
 
     def collate(texts):
         arrays = tokenizer.encode_batch_padded(texts, parallel=parallel, **rules)
@@ -153,12 +186,14 @@ def nanotoken(job, parallel):
 
 CONTENDERS = {
     "tokdata": [tokdata],
-    "tokdata, no ids kept": [partial(tokdata, keeps_ids=False)],
+    "tokdata, from a file": [partial(tokdata, from_file=True)],
     "transformers": [peer(transformers)],
     "tokenizers 0.23": [peer(tokenizers_0)],
     "tokenizers 1.x": [peer(tokenizers_1, threads=n, dlpack=dlpack) for n in (None, 1) for dlpack in (True, False)],
     "tokie": [peer(tokie)],
     "gigatoken": [peer(gigatoken, parallel=parallel) for parallel in (True, False)],
     "nanotoken": [peer(nanotoken, parallel=parallel) for parallel in (True, False)],
+    "fastokens": [peer(flat_encoder, package="fastokens")],
+    "snaptokens": [peer(flat_encoder, package="snaptokens")],
 }
 OURS, PEERS = list(CONTENDERS)[:2], list(CONTENDERS)[2:]

@@ -23,6 +23,7 @@ from tokdata import (
     Encoder,
     MaskedLM,
     MultipleChoice,
+    Preference,
     Seq2Seq,
     SpanLabels,
     TokenizingDataset,
@@ -52,6 +53,16 @@ def with_four_choices(questions):
     return rows
 
 
+def with_rejected_answers(maths):
+    """Each question with its own answer and its neighbour's, as texts and as conversations."""
+    texts = [
+        {"prompt": row["question"] + "\n", "chosen": row["answer"], "rejected": maths[at - 1]["answer"]}
+        for at, row in enumerate(maths)
+    ]
+    roles = {"prompt": "user", "chosen": "assistant", "rejected": "assistant"}
+    return texts, [{key: [{"role": role, "content": row[key]}] for key, role in roles.items()} for row in texts]
+
+
 def cells(folder):
     def lines(name):
         return [json.loads(line) for line in (folder / f"{name}.jsonl").read_text(encoding="utf-8").splitlines()]
@@ -69,11 +80,14 @@ def cells(folder):
     tagging = {"task": SpanLabels("spans"), "classes": bio}
     picking = {"task": MultipleChoice("options"), "labels": "label"}
     embedding = {"task": Contrastive("question", "answer"), "max_length": 256}
+    text_pairs, chat_pairs = with_rejected_answers(maths)
     return [
         ("CausalLM", "gpt2", english, usual.causal, {"task": CausalLM(), "max_length": 512}),
         ("MaskedLM", "bert", english, usual.masked, {"task": MaskedLM(), "max_length": 512}),
         ("Completion", "smollm2", maths, usual.completion, {"task": Completion("answer", "\n")}),
         ("Chat", "smollm2", chats, usual.chat, {"task": Chat()}),
+        ("Preference, texts", "smollm2", text_pairs, usual.preferred_texts, {"task": Preference()}),
+        ("Preference, conversations", "smollm2", chat_pairs, usual.preferred_chats, {"task": Preference()}),
         ("Seq2Seq", "t5", maths, usual.seq2seq, {"task": Seq2Seq("answer")}),
         ("WordLabels", "bert", tagged, usual.words, {"task": WordLabels("tags")}),
         ("AnswerSpans, English", "bert", lines("xquad_en"), usual.answers, windows),

@@ -14,8 +14,6 @@ from torch.utils.data import DataLoader
 from benchmarks.cells import corpus
 from benchmarks.contenders import CONTENDERS
 
-WARM_UP = ["Zxq é中, 1!", "qzx"]
-
 
 def row_digests(ids, lengths):
     """A number for each row that changes with any id, or with their order."""
@@ -29,19 +27,19 @@ def main():
     warnings.simplefilter("ignore")
     texts = corpus(job["corpus"], Path(job["folder"]))[: job["rows"]]
     start = time.perf_counter()
-    dataset, collate = CONTENDERS[job["contender"]][job["setting"]](job, texts)
-    # Two strings from outside the corpus: what every contender sets up lazily counts as setup.
-    collate(WARM_UP)
+    open_dataset = CONTENDERS[job["contender"]][job["setting"]](job)
     result = {"setup": time.perf_counter() - start}
 
     gc.collect()
     torch.manual_seed(0)
+    start = time.perf_counter()
+    dataset, collate = open_dataset(texts)  # This is part of the first pass.
     loader = DataLoader(dataset, batch_size=job["batch_size"], shuffle=True, collate_fn=collate)
     for name in ("first", "second"):
-        start = time.perf_counter()
         for _ in loader:
             pass
-        result[name] = len(texts) / (time.perf_counter() - start)
+        result[name] = len(dataset) / (time.perf_counter() - start)
+        start = time.perf_counter()
 
     digests = [
         row_digests(batch["input_ids"].numpy(), batch["attention_mask"].sum(1).numpy())

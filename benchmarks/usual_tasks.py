@@ -1,5 +1,7 @@
 """The usual way to each task's batches: a function for `datasets.map`, and then a collator."""
 
+from functools import partial
+
 from sentence_transformers.sentence_transformer.data_collator import SentenceTransformerDataCollator
 from transformers import (
     DataCollatorForLanguageModeling,
@@ -8,6 +10,7 @@ from transformers import (
     DataCollatorForTokenClassification,
     DataCollatorWithPadding,
 )  # fmt: skip
+from trl.trainer.dpo_trainer import DataCollatorForPreference
 
 
 def causal(tokenizer):
@@ -45,6 +48,32 @@ def chat(tokenizer):
         return {"input_ids": rows, "labels": labels}
 
     return encode, DataCollatorForSeq2Seq(tokenizer)
+
+
+def _preference(tokenizer, encode_prompts, encode_whole):
+    """As TRL does it: each answer's ids are what follows the prompt's when the two are tokenized together."""
+
+    def encode(batch):
+        prompts = encode_prompts(batch["prompt"])
+        rows = {"prompt_ids": prompts}
+        for side in ("chosen", "rejected"):
+            whole = encode_whole([prompt + answer for prompt, answer in zip(batch["prompt"], batch[side], strict=True)])
+            rows[f"{side}_ids"] = [ids[len(prompt) :] for ids, prompt in zip(whole, prompts, strict=True)]
+        return rows
+
+    return encode, DataCollatorForPreference(tokenizer.pad_token_id)
+
+
+def preferred_texts(tokenizer):
+    def ended(texts):
+        return tokenizer([text + tokenizer.eos_token for text in texts])["input_ids"]
+
+    return _preference(tokenizer, lambda texts: tokenizer(texts)["input_ids"], ended)
+
+
+def preferred_chats(tokenizer):
+    render = partial(tokenizer.apply_chat_template, return_dict=False)
+    return _preference(tokenizer, partial(render, add_generation_prompt=True), render)
 
 
 def seq2seq(tokenizer):

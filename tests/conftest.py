@@ -6,6 +6,7 @@ from hypothesis.internal.conjecture import providers
 from hypothesis.internal.constants_ast import Constants
 
 from tests.helpers.shapes import config_text
+from tokdata.loading import readers
 from tokdata.source.files import limits
 
 # Every run draws the same examples. The parent is named because Hypothesis starts from another profile where it
@@ -29,6 +30,13 @@ def own_cache(tmp_path_factory, monkeypatch):
 def small_chunks(monkeypatch):
     """Files of a few lines are then read in many chunks."""
     monkeypatch.setattr(limits, "CHUNK_BYTES", 64)
+
+
+@pytest.fixture
+def no_held_items(monkeypatch):
+    """Datasets then encode their items at each read, as they do for a large source on disk."""
+    monkeypatch.setattr(readers, "SMALL_BYTES", -1)
+    monkeypatch.setattr(readers, "may_hold_items", lambda columns: False)
 
 
 @pytest.fixture

@@ -11,7 +11,6 @@ from tokdata import Chat, Collator, Encoder, Seq2Seq, TokenizingDataset, Tokeniz
 from tokdata.chat import limits as template_limits
 from tokdata.chat import template as chat_template
 from tokdata.config.settings import MAX_WIDTH
-from tokdata.loading import readers
 
 PLAIN = "{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}"
 STEPS, TEXT, DEPTH, NUMBER = "takes more than .* steps", "characters of text", "more than 64 deep", "4,096 bits"
@@ -106,7 +105,7 @@ def test_counting_changes_nothing_that_a_template_writes(template):
     assert real(Encoder(tokenizer).prompts(chat(*"aba"))) == [expected]
 
 
-def test_a_dataset_keeps_its_date_and_prompts_take_todays(monkeypatch):
+def test_a_dataset_keeps_its_date_and_prompts_take_todays(no_held_items, monkeypatch):
     class Clock:
         today = datetime(2030, 1, 31)
 
@@ -115,7 +114,6 @@ def test_a_dataset_keeps_its_date_and_prompts_take_todays(monkeypatch):
             return cls.today
 
     monkeypatch.setattr(chat_template, "datetime", Clock)
-    monkeypatch.setattr(readers, "MAX_BYTES", 0)
     encoder = Encoder("wordlevel", chat_template="{{ 'ab ' * strftime_now('%m')|int }}" + PLAIN)
     packed = TokenizingDataset([chat("a", "b")], encoder, task=Chat()).pack(5)
     assert real(encoder.prompts(chat("a"))) == [[7, 5, 1]]

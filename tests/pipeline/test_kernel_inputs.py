@@ -11,7 +11,6 @@ from tokenizers import processors
 from tests.helpers.chats import chat
 from tests.helpers.shapes import library_tokenizer
 from tokdata import CausalLM, Chat, Collator, MaskedLM, TokenBatchSampler, TokenizingDataset
-from tokdata.loading import readers
 
 PLAIN = "{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}"
 
@@ -93,8 +92,7 @@ def test_a_pack_refuses_lengths_that_are_not_the_rows_own(length, overflow):
 
 
 @pytest.mark.parametrize(("edited", "length"), [(chat("a", "b"), 4), (chat("a a a", "b"), 6), (chat("a"), 0)])
-def test_a_conversation_that_is_edited_after_it_was_measured(monkeypatch, edited, length):
-    monkeypatch.setattr(readers, "MAX_BYTES", 0)  # As for conversations that are too large to hold.
+def test_a_conversation_that_is_edited_after_it_was_measured(no_held_items, edited, length):
     chats = [chat("a a", "b") for _ in range(4)]
     dataset = TokenizingDataset(chats, "wordlevel", task=Chat(), chat_template=PLAIN, on_missing="skip")
     batches, packed, halves = list(TokenBatchSampler(dataset, max_tokens=20)), dataset.pack(20), dataset.split(0.5)

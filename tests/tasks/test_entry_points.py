@@ -104,7 +104,7 @@ def test_every_entry_gives_the_same_batch(name, rules, tmp_path, monkeypatch):
     assert lists(next(iter(DataLoader(mapped, 1000, collate_fn=Collator(encoder, **options))))) == expected
 
     monkeypatch.setattr(limits, "MAPPED_FROM", 0)
-    monkeypatch.setattr(readers, "MAX_BYTES", 0)
+    monkeypatch.setattr(readers, "SMALL_BYTES", -1)
     assert whole(pickle.loads(pickle.dumps(TokenizingDataset(tmp_path / "a.parquet", encoder, **options)))) == expected
 
 
@@ -144,7 +144,7 @@ def test_kept_ids_give_the_same_labels(name):
     dataset = TokenizingDataset(ROWS * 2000, HUB["gpt2"], max_length=5, **TASKS[name][0])
     fresh = lists(dataset.collate(dataset[:500]))
     assert lists(dataset.collate(dataset[:500])) == fresh
-    assert dataset._reader._cached
+    assert dataset._reader._items is not None
 
 
 class Similarity(torch.nn.Module):

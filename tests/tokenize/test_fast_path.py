@@ -1,7 +1,6 @@
 """The kernels: which path each config takes, where they could go wrong, and the bounds on their memory."""
 
 import json
-import pickle
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,17 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
-from torch.utils.data import DataLoader
 
-from tests.helpers.checks import expects_loss, lists, real
+from tests.helpers.checks import expects_loss, real
 from tests.helpers.differential import Pair, all_strings, in_contexts, random_config
 from tests.helpers.shapes import SHAPES, config_text, library_tokenizer
 from tests.helpers.text import PROSE, random_text
-from tokdata import Encoder, TokdataWarning, TokenizingDataset
+from tokdata import Encoder
 from tokdata.core.ragged import Texts
-from tokdata.loading import readers
 from tokdata.tokenize import table, trie
-from tokdata.tokenize.engine import Engine
 from tokdata.tokenize.long_rows import TokenLimit
 from tokdata.tokenize.models import wordpiece
 from tokdata.tokenize.steps.split import CutWithDigits
@@ -174,67 +170,6 @@ def test_long_pairs_are_cut_as_their_true_lengths_demand(side, max_length):
     reference.enable_truncation(max_length, direction=side)
     pairs = [(("x" * 199 + " ") * a, ("y" * 199 + " ") * b) for a in (1, 100, 101) for b in (1, 100)]
     assert real(Encoder(reference)(pairs)) == [encoding.ids for encoding in reference.encode_batch(pairs)]
-
-
-def passes(dataset, count=2):
-    """The batches of `count` passes over a dataset, as lists."""
-    loader = DataLoader(dataset, batch_size=50, collate_fn=dataset.collate)
-    return [[lists(batch) for batch in loader] for _ in range(count)]
-
-
-@expects_loss
-@pytest.mark.parametrize("shape", ["wordlevel", "gpt2", "large-ids", "unlisted"])
-def test_cached_ids_equal_fresh_ones_and_stay_out_of_pickles(shape, monkeypatch):
-    rng = random.Random(0)
-    texts = [(random_text(rng, most=60), random_text(rng)) for _ in range(5000)]
-    dataset = TokenizingDataset(texts, library_tokenizer(shape), max_length=40)
-    size, threads = len(pickle.dumps(dataset)), threading.active_count()
-    first, second = passes(dataset)
-    assert len(pickle.dumps(dataset)) < size + 1000
-    assert threading.active_count() == threads
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Engine, "tokenize", lambda *_: pytest.fail("tokenized again"))
-        assert passes(dataset, 1) == [first] == [second]
-    monkeypatch.setattr(readers, "MAX_BYTES", 0)
-    assert passes(pickle.loads(pickle.dumps(dataset)), 1) == [first]
-
-
-def test_ids_under_dropout_are_never_cached():
-    tokenizer = library_tokenizer("gpt2")
-    tokenizer.model.dropout = 0.5
-    first, second = passes(TokenizingDataset(PROSE * 50, tokenizer))
-    assert first[-1] != second[-1]
-
-
-def test_ids_that_outgrow_the_cap_are_not_cached(monkeypatch):
-    monkeypatch.setattr(readers, "MAX_BYTES", 200_000)
-    dataset = TokenizingDataset(["a"] * 100 + ["a b " * 200] * 1000, "wordlevel")
-    assert [sum(map(sum, batch["attention_mask"])) for batch in passes(dataset, 1)[0]] == [50] * 2 + [20_000] * 20
-    assert dataset._reader._cached is None
-
-
-@expects_loss
-def test_the_size_of_the_id_cache_is_estimated_before_truncation(monkeypatch):
-    monkeypatch.setattr(readers, "MAX_BYTES", 100_000)
-    dataset = TokenizingDataset(["a b " * 100] * 1000, "wordlevel", max_length=8)
-    sizes = []
-    tokenize = Engine.tokenize
-
-    def counting_rows(engine, texts, *args, **options):
-        sizes.append(len(texts.bounds))
-        return tokenize(engine, texts, *args, **options)
-
-    monkeypatch.setattr(Engine, "tokenize", counting_rows)
-    passes(dataset, 1)
-    assert sum(sizes) == 1000
-
-
-def test_with_cached_ids_a_warning_still_waits_for_its_row():
-    dataset = TokenizingDataset(["the"] * 99 + ["t☃e"], library_tokenizer("vanishing"))
-    assert len([dataset[row] for row in range(99)]) == 99
-    with pytest.warns(TokdataWarning, match="Row 99"):
-        dataset[99]
 
 
 @pytest.mark.parametrize(

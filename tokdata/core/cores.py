@@ -14,10 +14,10 @@ _MOST_GUESSED_RANKS = 8
 
 
 class Share(NamedTuple):
-    """This is process `number` of the `count` that read data on this machine."""
+    """This is process `number` of the `total` that read data on this machine."""
 
     number: int
-    count: int
+    total: int
 
 
 def own_share() -> Share:
@@ -46,4 +46,4 @@ def thread_count(asked: int | None) -> int:
     if asked is not None:
         return asked
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(int(min(cores, _container_cores())) // own_share().count, MOST_THREADS))
+    return max(1, min(int(min(cores, _container_cores())) // own_share().total, MOST_THREADS))

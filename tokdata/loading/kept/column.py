@@ -57,7 +57,7 @@ class KeptColumn:
         self._is_complete = False
         # Each process of a machine starts elsewhere, so that they share the work and then find each other's blocks.
         share = own_share()
-        first = blocks.count * share.number // share.count
+        first = blocks.count * share.number // share.total
         self._untried = list(np.roll(np.arange(blocks.count), -first)[::-1].tolist())
 
     def _new_shelf(self, shared_marks: SharedNumbers | None) -> Shelf:

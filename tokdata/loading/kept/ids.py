@@ -20,6 +20,7 @@ from tokdata.core.ragged import Array, Tokens
 from tokdata.core.threads import for_each
 from tokdata.loading.kept.ahead import ReadAhead
 from tokdata.loading.kept.column import Blocks, KeptColumn
+from tokdata.loading.kept.folder import size_limit
 from tokdata.source.columns import Columns
 from tokdata.source.files import limits
 from tokdata.source.text_template import all_sizes
@@ -55,6 +56,7 @@ class KeptIds:
         text_bytes = sum(blocks.text_bytes for blocks in self._blocks.values())
         self.is_on_disk = columns.on_disk is not None and text_bytes >= limits.MAPPED_FROM and self.row_count > 0
         if marks is None and self.is_on_disk:
+            size_limit()  # A fault in the setting shows now, and not in mid-run.
             marks = {role: SharedNumbers(blocks.count) for role, blocks in self._blocks.items()}
         self._marks = marks or {}
         self._kept: dict[str, KeptColumn | None] = {}
