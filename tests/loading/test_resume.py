@@ -11,7 +11,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 from tests.helpers.chats import chat
 from tests.helpers.checks import expects_loss
 from tokdata import CausalLM, Chat, Encoder, MaskedLM, TokenBatchSampler, TokenizingDataset, TokenizingStream
-from tokdata.loading.kept import ids
+from tokdata.loading import readers
 from tokdata.source.files import limits
 from tokdata.tokenize.engine import Engine
 
@@ -82,7 +82,7 @@ def test_a_stock_shuffle_resumes_with_its_masks():
 
 @pytest.mark.parametrize("kind", ["dataset", "stream", "plain stream"])
 def test_nothing_is_tokenized_just_to_skip_it(kind, monkeypatch):
-    monkeypatch.setattr(ids, "is_a_pass", lambda *_: False)  # Or a dataset would tokenize ahead, for later epochs.
+    monkeypatch.setattr(readers, "_kept_ids", lambda *_: None)  # Or a dataset would keep all ids, for later epochs.
     loader = loader_of(kind, 0)
     states = [copy.deepcopy(loader.state_dict()) for _ in loader]
     resumed, counts, tokenize = loader_of(kind, 0), [], Engine.tokenize

@@ -88,5 +88,5 @@ def _are_conversations(reader: ColumnReader) -> bool:
     for name in [wanted] if wanted is not None else [table.default_text, *USUAL_NAMES]:
         if matches := table.matches(name):
             # Text that looks like messages may be what is to be classified, unless its column's name says otherwise.
-            return holds_messages(table, matches[0], also_as_json=name in USUAL_NAMES)
+            return len(matches) == 1 and holds_messages(table, matches[0], also_as_json=name in USUAL_NAMES)
     return False
