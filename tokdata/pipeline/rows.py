@@ -6,7 +6,6 @@ from typing import Any, Protocol
 from tokdata.core.messages import excerpt, listing, number
 from tokdata.core.ragged import Array, Texts, Tokens
 from tokdata.source.text_template import TextColumn
-from tokdata.tokenize.bulk import Store
 from tokdata.tokenize.engine import Engine
 from tokdata.tokenize.long_rows import TokenLimit
 
@@ -15,7 +14,7 @@ class KeptTokens(Protocol):
     """Where a dataset keeps the ids of its columns."""
 
     def tokens(
-        self, role: str, rows: Array, engine: Engine, limit: TokenLimit | None, store: Store, *, in_place: bool
+        self, role: str, rows: Array, engine: Engine, limit: TokenLimit | None, threads: int | None, *, in_place: bool
     ) -> Tokens | None: ...
 
 

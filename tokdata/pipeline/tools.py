@@ -23,7 +23,6 @@ from tokdata.pipeline.spec import TaskSpec
 from tokdata.pipeline.text_loss import TextLossWatch
 from tokdata.source.table import Table
 from tokdata.source.texts import read_texts
-from tokdata.tokenize.bulk import Store
 from tokdata.tokenize.engine import Engine
 from tokdata.tokenize.long_rows import TokenLimit
 from tokdata.tokenize.whole_rows import RowError
@@ -44,7 +43,7 @@ class Tools:
             self.layouts[output.name] = kind(output, config, own, stride_yields=spec.stride_yields)
         self.first_layout = self.layouts[spec.outputs[0].name]
         self.settings = self.first_layout.settings
-        self._store = Store(self.rules.get("threads"))
+        self._threads = self.rules.get("threads")
         self.loss = TextLossWatch(config, engine, self.settings, self.rules)
 
     def __getstate__(self) -> dict[str, object]:
@@ -163,10 +162,12 @@ class Tools:
             trims = self.trims(rows.columns, role) if offsets and self.settings.offsets else ()
         try:
             if rows.kept is not None and not offsets:
-                kept = rows.kept.tokens(role, rows.numbers, self.engine, limit, self._store, in_place=in_place)
+                kept = rows.kept.tokens(role, rows.numbers, self.engine, limit, self._threads, in_place=in_place)
                 if kept is not None:
                     return kept
-            return self.engine.tokenize(rows.texts(role), offsets=offsets, trims=trims, limit=limit, store=self._store)
+            return self.engine.tokenize(
+                rows.texts(role), offsets=offsets, trims=trims, limit=limit, threads=self._threads
+            )
         except RowError as error:
             row = rows.quote(rows.numbers[error.position], role)
             raise ValueError(f"{row} cannot be tokenized with this config: {error.cause}") from None

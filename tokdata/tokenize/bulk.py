@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,11 +14,6 @@ from tokdata.tokenize.whole_rows import RowError
 BYTES_AT_ONCE = 1 << 18
 
 
-class Store(NamedTuple):
-    threads: int | None = None
-
-
-PLAIN = Store()
 Group = tuple[Array, Tokens]
 """Some positions in a batch, and their tokens."""
 
@@ -64,7 +58,7 @@ def _chunks(rows: Array, sizes: Array) -> list[Array]:
 
 
 def in_chunks(
-    tokenize: Callable[[Texts], Tokens], texts: Texts, store: Store, *, threads: bool, settled: Sequence[Group] = ()
+    tokenize: Callable[[Texts], Tokens], texts: Texts, *, threads: int | None, settled: Sequence[Group] = ()
 ) -> Tokens:
     """Call `tokenize` on the texts a chunk at a time, and join the results. Rows in `settled` have tokens already."""
     if not settled and byte_count(texts.bounds) <= 2 * BYTES_AT_ONCE:
@@ -84,5 +78,5 @@ def in_chunks(
         except RowError as error:
             raise RowError(int(rows[error.position]), error.cause) from None
 
-    for_each(add, chunks, thread_count(store.threads) if threads else 1)
+    for_each(add, chunks, thread_count(threads))
     return joined.tokens()

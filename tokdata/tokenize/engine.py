@@ -11,7 +11,7 @@ from tokdata.config.continuation import without_prefix
 from tokdata.config.library import Library, LibraryError
 from tokdata.config.template import Trim
 from tokdata.core.ragged import Array, Texts, Tokens, lengths_of, positions_in
-from tokdata.tokenize.bulk import PLAIN, Group, Store, in_chunks
+from tokdata.tokenize.bulk import Group, in_chunks
 from tokdata.tokenize.decode import Decoder
 from tokdata.tokenize.long_rows import Clipper, TokenLimit
 from tokdata.tokenize.offsets.align import Aligner
@@ -116,20 +116,20 @@ class Engine:
 
     def tokenize(
         self, texts: Texts, *, offsets: bool = False, trims: tuple[Trim, ...] = (), limit: TokenLimit | None = None,
-        store: Store = PLAIN,
+        threads: int | None = None,
     ) -> Tokens:  # fmt: skip
         """With `offsets`, each token also gets its character span, and `trims` strip spaces from those spans.
 
         With `limit`, a long row is read only until it has more tokens than truncation can leave. This raises RowError
-        for a row that the library fails on, and MemoryError where the ids do not fit `store`.
+        for a row that the library fails on. `threads` is the rule of that name.
         """
         tokenize, is_fast = self._tokenizer(trims if offsets else None)
         clipped = []
         # Offsets count from a row's start, so with them only its end can go unread.
         if limit and longest_span(texts.bounds) > limit.long_row and not (offsets and limit.from_end):
             with suppress(NoFastPath, LibraryError, RowError):
-                clipped = self._clipped(texts, tokenize if offsets else None, limit, store)
-        return in_chunks(tokenize, texts, store, threads=is_fast, settled=clipped)
+                clipped = self._clipped(texts, tokenize if offsets else None, limit, threads)
+        return in_chunks(tokenize, texts, threads=threads if is_fast else 1, settled=clipped)
 
     def _tokenizer(self, trims: tuple[Trim, ...] | None) -> tuple[Callable[[Texts], Tokens], bool]:
         """The function for one chunk, and whether it is a fast path. It gives offsets unless `trims` is None."""
@@ -142,7 +142,7 @@ class Engine:
         return partial(self._by_library, trims=trims), False
 
     def _clipped(
-        self, texts: Texts, with_offsets: Callable[[Texts], Tokens] | None, limit: TokenLimit, store: Store
+        self, texts: Texts, with_offsets: Callable[[Texts], Tokens] | None, limit: TokenLimit, threads: int | None
     ) -> list[Group]:
         """The tokens of those long rows that can safely be read only in part."""
         if isinstance(self._plan, str) or not self._plan.can_clip:
@@ -158,7 +158,7 @@ class Engine:
             tokens = with_offsets(texts)
             return tokens.cut_to(lengths_of(certain.bounds), False)._replace(vanished=tokens.vanished)
 
-        return self._clipper.settle(texts, limit, partial(in_chunks, tokenize, store=store, threads=not with_offsets))
+        return self._clipper.settle(texts, limit, partial(in_chunks, tokenize, threads=1 if with_offsets else threads))
 
     def _run_or_ask(self, fast: Plan, texts: Texts) -> Tokens:
         try:

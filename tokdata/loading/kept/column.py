@@ -14,7 +14,7 @@ from tokdata.core.ragged import Array, Tokens, bounds_of, lengths_of
 from tokdata.loading.kept.shelves import SPARE_IDS_A_ROW, FileShelf, MemoryShelf, Shelf, text_digest
 from tokdata.source.columns import Columns
 from tokdata.source.text_template import all_sizes
-from tokdata.tokenize.bulk import BYTES_AT_ONCE, Store
+from tokdata.tokenize.bulk import BYTES_AT_ONCE
 from tokdata.tokenize.engine import Engine
 from tokdata.tokenize.long_rows import TokenLimit
 from tokdata.tokenize.whole_rows import RowError
@@ -52,7 +52,7 @@ class KeptColumn:
         """Raises OSError or MemoryError if there is no place for the ids."""
         self.blocks, self.engine, self.limit = blocks, engine, limit
         self._columns, self._role, self._texts = columns, role, columns.texts[role]
-        self._tokenize = partial(engine.tokenize, limit=limit, store=Store(threads=1))
+        self._tokenize = partial(engine.tokenize, limit=limit, threads=1)
         self._shelf = self._new_shelf(shared_marks)
         self._is_complete = False
         # Each process of a machine starts elsewhere, so that they share the work and then find each other's blocks.
@@ -112,7 +112,7 @@ class KeptColumn:
     def note_whether_complete(self) -> None:
         self._is_complete = bool((self._shelf.marks == self._shelf.mark).all())
 
-    def tokens(self, rows: Array, store: Store, *, in_place: bool) -> Tokens:
+    def tokens(self, rows: Array, threads: int | None, *, in_place: bool) -> Tokens:
         """The rows' tokens. Those that are not kept are tokenized now. With `in_place`, `ids` may hold other rows'."""
         shelf = self._shelf
         is_kept = None if self._is_complete else shelf.marks.take(rows >> self.blocks.shift) == shelf.mark
@@ -122,12 +122,12 @@ class KeptColumn:
             return kept if in_place else _gathered(len(rows), [(slice(None), kept)])
         places, others = np.flatnonzero(is_kept), np.flatnonzero(~is_kept)
         try:
-            new = self.engine.tokenize(self._texts.take(rows[others]), limit=self.limit, store=store)
+            new = self.engine.tokenize(self._texts.take(rows[others]), limit=self.limit, threads=threads)
         except RowError as error:
             raise RowError(int(others[error.position]), error.cause) from None
         if len(places) == 0:
             return new
-        return _gathered(len(rows), [(places, self.tokens(rows[places], store, in_place=True)), (others, new)])
+        return _gathered(len(rows), [(places, self.tokens(rows[places], threads, in_place=True)), (others, new)])
 
 
 def _gathered(count: int, parts: list[tuple[Array | slice, Tokens]]) -> Tokens:

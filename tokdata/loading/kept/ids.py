@@ -24,7 +24,6 @@ from tokdata.loading.kept.folder import size_limit
 from tokdata.source.columns import Columns
 from tokdata.source.files import limits
 from tokdata.source.text_template import all_sizes
-from tokdata.tokenize.bulk import Store
 from tokdata.tokenize.engine import Engine
 from tokdata.tokenize.long_rows import TokenLimit
 
@@ -70,7 +69,7 @@ class KeptIds:
         return KeptIds, (self._columns, self._threads, self._marks if is_pickled_for_a_worker() else None)
 
     def tokens(
-        self, role: str, rows: Array, engine: Engine, limit: TokenLimit | None, store: Store, *, in_place: bool
+        self, role: str, rows: Array, engine: Engine, limit: TokenLimit | None, threads: int | None, *, in_place: bool
     ) -> Tokens | None:
         """The rows' tokens, or None if this column is not kept under that engine and limit."""
         if role not in self._kept:
@@ -83,7 +82,7 @@ class KeptIds:
             return None
         if self._is_in_order:
             for_each(column.add, column.lacking_blocks(rows), thread_count(self._threads))
-        return column.tokens(rows, store, in_place=in_place)
+        return column.tokens(rows, threads, in_place=in_place)
 
     def _may_keep(self) -> bool:
         """A worker's memory is its own, and it usually lives for one pass."""
