@@ -40,7 +40,10 @@ def fuzz(minutes, seed):
                 pair.check_clipped_rows(rng, 20)
                 pair.check_random_offsets(rng, 1000)
                 pair.check_decoding(rng, 300)
-        except BaseException:
+        except BaseException as error:
+            if "retry-limit-in-match" in str(error):  # The library's regex engine gave up, so there is no answer.
+                rounds += 1
+                continue
             print(f"Round {rounds} of seed {seed}:", str(json.loads(config) | {"model": ...})[-3000:])
             raise
         automata += sum(check_random_regex(rng) for _ in range(4))

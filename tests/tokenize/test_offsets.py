@@ -69,6 +69,12 @@ def test_an_unknown_token_does_not_take_in_stripped_spaces():
     Pair(tokenizer.to_str()).check_offsets(["a\u1254 "])
 
 
+def test_a_stripped_space_joins_no_character():
+    tokenizer = library_tokenizer("t5")
+    tokenizer.normalizer = norm.Sequence([norm.Strip(), tokenizer.normalizer, norm.Nmt()])
+    Pair(tokenizer.to_str()).check_offsets(["\ufb01\x0b", "\ufb01\x0b\u3000\u3000", " \x0b\ufb01"])
+
+
 def test_a_form_that_outgrows_its_room():
     Pair(config_text("t5")).check_offsets(["a", "ﷺ" * 300, "b"])
 

@@ -14,6 +14,8 @@ from tokdata.core.planes import IDS, IMPLIED_VALUES, OFFSETS
 
 Array = NDArray[Any]
 
+_STRINGS_AT_ONCE = 128
+
 
 def bounds_of(lengths: Array) -> Array:
     """The (start, end) of rows that lie back to back."""
@@ -66,7 +68,15 @@ class Texts(NamedTuple):
 
     @classmethod
     def of(cls, strings: Sequence[str]) -> "Texts":
-        return cls.of_bytes(list(map(str.encode, strings)))
+        if len(strings) <= _STRINGS_AT_ONCE:
+            return cls.of_bytes(list(map(str.encode, strings)))
+        # Encoded all at once, a large corpus would be in memory three times.
+        data, lengths = bytearray(), list[int]()
+        for start in range(0, len(strings), _STRINGS_AT_ONCE):
+            rows = list(map(str.encode, strings[start : start + _STRINGS_AT_ONCE]))
+            data += b"".join(rows)
+            lengths += map(len, rows)
+        return cls(np.frombuffer(memoryview(data).toreadonly(), np.uint8), bounds_of(np.array(lengths, np.int64)))
 
     def take(self, rows: Array) -> "Texts":
         return Texts(self.data, self.bounds.take(rows, axis=0))

@@ -43,7 +43,8 @@ class Shelf:
 
 class MemoryShelf(Shelf):
     def __init__(self, row_count: int, block_count: int, most_ids: int, dtype: np.dtype[Any]) -> None:
-        self.ids = np.empty(most_ids, dtype)  # Only the part that is written takes memory.
+        # Only written pages take memory. numpy would ask for huge ones, which virtual machines are slow to give.
+        self.ids = np.frombuffer(mmap.mmap(-1, most_ids * dtype.itemsize, access=mmap.ACCESS_COPY), dtype)
         self.bounds = np.empty((row_count, 2), np.int64)
         self.vanished = np.zeros(row_count, np.bool_)
         self.marks, self.mark = np.zeros(block_count, np.int64), 1

@@ -1,5 +1,6 @@
 """The text as the model gets it, with the character of the original that each of its bytes comes from."""
 
+from itertools import dropwhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from tokdata.tokenize.offsets.forms import FLAGS, IN_RUNS, JOINS, NOT_SIMPLE, SI
 from tokdata.tokenize.pieces import ROW_END, TOKEN, NoFastPath, Pieces, gather, put, room_for_text, span_at
 from tokdata.tokenize.steps.added import FindAddedTokens
 from tokdata.tokenize.steps.edit import utf8
+from tokdata.tokenize.steps.normalize import joining
 
 _SIZE, _LSTRIP, _RSTRIP = range(3)
 """The columns of `added`, which has a row for each id. A size of 0 means that the token's place would be in doubt."""
@@ -91,6 +93,11 @@ def _after_spaces(data: Array, at: int, end: int) -> int:
 
 
 @inlined
+def _may_be_a_space(byte: int) -> bool:
+    return byte <= ord(" ") or byte >= 0x80
+
+
+@inlined
 def _added_end(data: Array, at: int, row_end: int, added: Array, token: int) -> int:
     """Where the added token that starts at `at` ends, with the spaces that it takes in."""
     if added[token, _LSTRIP]:
@@ -134,8 +141,8 @@ def _write_plain(
 @kernel
 def _trace(
     data: Array, spans: Array, rows: Array, added: Array, is_trimmed: bool, prefix: Array, needs_plain_start: bool,
-    entries: Array, simple: Array, clusters: Array, answers: Array, answer_bounds: Array, answer_origins: Array,
-    text: Array, origins: Array, out: Array, places: Array, unsure: Array,
+    strips_early: bool, entries: Array, simple: Array, clusters: Array, answers: Array, answer_bounds: Array,
+    answer_origins: Array, text: Array, origins: Array, out: Array, places: Array, unsure: Array,
 ) -> int:  # fmt: skip
     """Fill the last five arrays as `Traced` holds them, and return the size of `text`.
 
@@ -161,6 +168,8 @@ def _trace(
             continue
 
         unsure[row] |= at != first or (needs_plain_start and entries[char_at(data, first)[0], FLAGS] != 0)
+        if strips_early and cluster < len(clusters) and clusters[cluster, 0] < end:
+            unsure[row] |= _may_be_a_space(data[first]) or _may_be_a_space(data[end - 1])
         at, start = first, written
         if written <= room:
             origins[written : written + len(prefix)] = char
@@ -191,6 +200,9 @@ class Tracer:
         if any(code > 0xFFFF or self._forms.table.common[code, FLAGS] for code in codes_of(edits.prefix)):
             raise NoFastPath("no offsets for a prefix that later normalizers may join to the text")
         self._needs_plain_start = bool(edits.prefix) or edits.strips_left
+        # A cluster is traced with any spaces that the library strips before a later stage could join them to it.
+        from_strip = dropwhile(lambda spec: spec["type"] != "Strip", edits.stages)
+        self._strips_early = any(map(joining, from_strip))
 
         # Without a normalizer, the added tokens that are matched after normalizing are in the original text too.
         self._finders = []
@@ -223,7 +235,8 @@ class Tracer:
         unsure = np.zeros(len(texts.bounds), np.bool_)
         size = _trace(
             pieces.data, pieces.spans, texts.bounds, self._added, is_trimmed, self._prefix, self._needs_plain_start,
-            entries, simple, clusters, answers.data, answers.bounds, answer_origins, text, origins, out, places, unsure,
+            self._strips_early, entries, simple, clusters, answers.data, answers.bounds, answer_origins, text, origins,
+            out, places, unsure,
         )  # fmt: skip
         return Traced(Pieces.of(text, size, out), origins, places, unsure)
 
