@@ -5,6 +5,7 @@ import pickle
 import random
 import shutil
 import stat
+import threading
 from types import SimpleNamespace
 
 import datasets
@@ -97,6 +98,20 @@ def test_batches_are_the_same_while_any_number_of_threads_work_ahead(threads, is
     order = RNG.sample(range(len(TEXTS)), len(TEXTS))
     expected = fresh(gpt2(), [TEXTS[row] for row in order])
     assert one_pass(dataset, sampler=order) == one_pass(dataset, sampler=order) == expected
+
+
+def test_no_thread_reads_a_users_mapped_file_between_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(ids, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(ids, "_TRIAL_SECONDS", 0)
+    datasets.Dataset.from_dict({"text": TEXTS * 30}).save_to_disk(tmp_path / "saved")
+    dataset = TokenizingDataset(datasets.load_from_disk(tmp_path / "saved"), gpt2(), threads=4)
+    others = set(threading.enumerate())
+    for start in range(0, 2000, 100):
+        dataset[start : start + 100]
+        assert set(threading.enumerate()) <= others
+    next((tmp_path / "saved").glob("*.arrow")).write_bytes(b"")
+    with pytest.raises(ValueError, match="has changed"):
+        dataset[:100]
 
 
 def test_a_look_at_a_few_rows_keeps_nothing(path, tokenized, ids_folder):
@@ -199,8 +214,9 @@ def test_the_folder_stays_near_its_limit_by_dropping_what_was_used_longest_ago(t
     assert (len(last), first in last, second in last) == (2, True, False)
 
 
-def test_a_limit_that_is_no_number_is_refused_at_once(path, monkeypatch):
-    monkeypatch.setenv("TOKDATA_IDS_GB", "10GB")
+@pytest.mark.parametrize("limit", ["10GB", "-1", "inf"])
+def test_a_limit_that_is_no_size_is_refused_at_once(path, monkeypatch, limit):
+    monkeypatch.setenv("TOKDATA_IDS_GB", limit)
     with pytest.raises(ValueError, match="TOKDATA_IDS_GB must be a number of gigabytes"):
         TokenizingDataset(path, gpt2())
 

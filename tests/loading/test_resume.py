@@ -11,7 +11,6 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 from tests.helpers.chats import chat
 from tests.helpers.checks import expects_loss
 from tokdata import CausalLM, Chat, Encoder, MaskedLM, TokenBatchSampler, TokenizingDataset, TokenizingStream
-from tokdata.loading import readers
 from tokdata.source.files import limits
 from tokdata.tokenize.engine import Engine
 
@@ -81,8 +80,7 @@ def test_a_stock_shuffle_resumes_with_its_masks():
 
 
 @pytest.mark.parametrize("kind", ["dataset", "stream", "plain stream"])
-def test_nothing_is_tokenized_just_to_skip_it(kind, monkeypatch):
-    monkeypatch.setattr(readers, "_kept_ids", lambda *_: None)  # Or a dataset would keep all ids, for later epochs.
+def test_nothing_is_tokenized_just_to_skip_it(kind, no_held_items, monkeypatch):
     loader = loader_of(kind, 0)
     states = [copy.deepcopy(loader.state_dict()) for _ in loader]
     resumed, counts, tokenize = loader_of(kind, 0), [], Engine.tokenize

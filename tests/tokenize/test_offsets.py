@@ -75,6 +75,12 @@ def test_a_stripped_space_joins_no_character():
     Pair(tokenizer.to_str()).check_offsets(["\ufb01\x0b", "\ufb01\x0b\u3000\u3000", " \x0b\ufb01"])
 
 
+def test_spaces_that_two_added_tokens_both_strip():
+    tokenizer = library_tokenizer("gpt2")
+    tokenizer.add_tokens([AddedToken("<a>", rstrip=True), AddedToken("<b>", lstrip=True, normalized=False)])
+    Pair(tokenizer.to_str()).check_offsets(["x<a> <b>y", "<a>  <b>", "<a><b>"])
+
+
 def test_a_form_that_outgrows_its_room():
     Pair(config_text("t5")).check_offsets(["a", "ﷺ" * 300, "b"])
 

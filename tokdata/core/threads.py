@@ -8,7 +8,7 @@ from typing import TypeVar
 Job = TypeVar("Job")
 
 
-def for_each(do: Callable[[Job], None], jobs: Sequence[Job], threads: int) -> None:
+def for_each(do: Callable[[Job], object], jobs: Sequence[Job], threads: int) -> None:
     """Do the jobs in any order. The caller's thread is one of `threads`. An error, or Ctrl-C, stops them all."""
     waiting = iter(jobs)  # Every thread takes its next job from here.
     is_over = threading.Event()

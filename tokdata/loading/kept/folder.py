@@ -21,11 +21,11 @@ _ENDING = ".ids"
 
 def size_limit() -> int:
     """The most bytes that all the files of ids may take."""
-    text = os.environ.get("TOKDATA_IDS_GB", str(DEFAULT_GB))
-    try:
-        return int(float(text) * 1e9)
-    except (ValueError, OverflowError):
-        raise ValueError(f"TOKDATA_IDS_GB must be a number of gigabytes, or 0 to keep no ids; got {text!r}.") from None
+    text = os.environ.get("TOKDATA_IDS_GB") or str(DEFAULT_GB)
+    with suppress(ValueError, OverflowError):
+        if float(text) >= 0:
+            return int(float(text) * 1e9)
+    raise ValueError(f"TOKDATA_IDS_GB must be a number of gigabytes, or 0 to keep no ids; got {text!r}.")
 
 
 def _private_folder() -> Path:

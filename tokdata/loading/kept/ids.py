@@ -110,20 +110,35 @@ class KeptIds:
         self._rows_read += row_count
         if not self._kept or not self._may_keep():
             return
-        helpers = thread_count(self._threads) - 1
-        self._ahead.keep_going(helpers)
+        threads = thread_count(self._threads)
+        # The user may overwrite a mapped file between two reads, and a thread that was reading it would die of SIGBUS.
+        works_between_reads = threads > 1 and self._columns.mapped_files is None
         if not self._has_begun:
             self._has_begun = True
-            self._finish_if_near()
-        elif helpers == 0:  # The reader does it all, as many rows ahead as it reads.
-            self._rows_owed += row_count
-            while self._rows_owed > 0 and _add_next(self._kept):
-                self._rows_owed -= 1 << min(blocks.shift for blocks in self._blocks.values())
+            self._ahead.keep_going(threads - 1)
+            try:
+                self._finish_if_near()
+            finally:
+                if not works_between_reads:
+                    self._ahead.stop()
+        elif works_between_reads:
+            self._ahead.keep_going(threads - 1)
+        else:
+            self._work_ahead(row_count, threads)
         if self._untried_bytes() == 0:
             self._ahead.stop()
             self._is_finished = True
             for column in filter(None, self._kept.values()):
                 column.note_whether_complete()
+
+    def _work_ahead(self, row_count: int, threads: int) -> None:
+        """Within this call, each thread keeps as many rows as are read, in whole blocks."""
+        self._rows_owed += row_count
+        if self._rows_owed > 0:
+            rows_a_block = 1 << min(blocks.shift for blocks in self._blocks.values())
+            rounds = -(-self._rows_owed // rows_a_block)
+            self._rows_owed -= rounds * rows_a_block
+            for_each(_add_next, [self._kept] * (rounds * threads), threads)
 
     def _untried_bytes(self) -> float:
         return sum(column.untried_bytes for column in filter(None, self._kept.values()))

@@ -163,6 +163,8 @@ def _trace(
             stop = _added_end(data, at, row_end, added, token)
             # Trimming goes by a token's id, and so would miss the spaces that it took in.
             unsure[row] |= added[token, _SIZE] == 0 or (is_trimmed and stop - at != added[token, _SIZE])
+            # Where two tokens both strip the spaces between them, the one that was matched first has them.
+            unsure[row] |= added[token, _LSTRIP] != 0 and at > row_start and data[at - 1] <= ord(" ")
             put(places, index, char, char + char_count(data, at, stop))
             at, char = stop, signed(places[index, 1])
             continue
