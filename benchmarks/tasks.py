@@ -13,6 +13,7 @@ from transformers import AutoTokenizer
 
 from benchmarks import usual_tasks as usual
 from benchmarks.cells import HUB, corpus
+from benchmarks.contenders import WARM_UP
 from benchmarks.entry_points import one_pass, report, timed
 from tokdata import (
     AnswerSpans,
@@ -100,6 +101,8 @@ def cells(folder):
 
 def ours(raw, name, options):
     encoder = Encoder(HUB[name])  # With an empty piece table.
+    # The tables for offsets are built once for a tokenizer, on first use. Like loading it, that is not timed.
+    Encoder(encoder, return_offsets_mapping=True)(WARM_UP)
     opening, dataset = timed(lambda: TokenizingDataset(raw, encoder, **options))
     return opening + one_pass(dataset, dataset.collate, shuffle=True)
 
