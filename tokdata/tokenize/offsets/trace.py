@@ -163,8 +163,6 @@ def _trace(
             stop = _added_end(data, at, row_end, added, token)
             # Trimming goes by a token's id, and so would miss the spaces that it took in.
             unsure[row] |= added[token, _SIZE] == 0 or (is_trimmed and stop - at != added[token, _SIZE])
-            # Where two tokens both strip the spaces between them, the one that was matched first has them.
-            unsure[row] |= added[token, _LSTRIP] != 0 and at > row_start and data[at - 1] <= ord(" ")
             put(places, index, char, char + char_count(data, at, stop))
             at, char = stop, signed(places[index, 1])
             continue
@@ -210,12 +208,15 @@ class Tracer:
         self._finders = []
         self._added = np.zeros((library.largest_id + 1, 3), np.int32)
         any_strips = any(token.lstrip or token.rstrip for token in library.added_tokens)
+        later_strips = any(token.normalized and token.rstrip for token in library.added_tokens)
         for normalized in [False] if library.normalizers else [False, True]:
             tokens = [token for token in library.added_tokens if token.normalized == normalized]
             if tokens:
                 contents = [token.content for token in tokens]
                 self._finders.append(FindAddedTokens(tokens, contents, library.split_special_tokens))
             for token in tokens:
+                if token.lstrip and not normalized and later_strips:
+                    continue  # It is matched first, so it takes the spaces that a token before it would strip too.
                 if not any_strips or token.content == token.content.strip():  # Or it could share a space with another.
                     self._added[token.id] = len(token.content.encode()), token.lstrip, token.rstrip
 
