@@ -10,7 +10,7 @@ from numba.extending import register_jitable
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
 
 
-def compile_cached(function: Callable[..., Any], build_id: str) -> Any:
+def compile_cached(function: Callable[..., Any], build_id: str, *, nogil: bool = True) -> Any:
     """Compile a function on first use. Machine code on disk is reused only under the same `build_id`."""
     # numba's cache watches only the function's own file, not the helpers and constants compiled into it, and it
     # ignores bounds checking. It names its files after the function, so a new name makes it compile afresh.
@@ -18,9 +18,9 @@ def compile_cached(function: Callable[..., Any], build_id: str) -> Any:
     if numba.config.BOUNDSCHECK:
         function.__qualname__ += "_checked"
     try:
-        return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+        return numba.njit(cache=True, nogil=nogil, **_OPTIONS)(function)
     except RuntimeError:  # Neither the package nor the user's cache folder can be written.
-        return numba.njit(nogil=True, **_OPTIONS)(function)
+        return numba.njit(nogil=nogil, **_OPTIONS)(function)
 
 
 def compile_inlined(function: Callable[..., Any]) -> Any:

@@ -12,8 +12,8 @@ from tokdata.compat.kernel_cache import compile_cached, compile_inlined
 from tokdata.core.ragged import Array
 
 __all__ = [
-    "BUILD_ID", "LANES", "bit_count", "char_at", "char_before", "copy", "highest_bit", "inlined", "kernel", "least",
-    "load_word", "lowest_bit", "prefetch", "scrambled", "signed", "store_word", "unsigned",
+    "BUILD_ID", "LANES", "bit_count", "char_at", "char_before", "copy", "highest_bit", "inlined", "kernel",
+    "kernel_with_lock", "least", "load_word", "lowest_bit", "prefetch", "scrambled", "signed", "store_word", "unsigned",
 ]  # fmt: skip
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -39,6 +39,11 @@ def kernel(function: Function) -> Function:
     A kernel cannot allocate. Its caller passes in the arrays that it fills, and it returns how much it filled.
     """
     return cast(Function, compile_cached(function, BUILD_ID))
+
+
+def kernel_with_lock(function: Function) -> Function:
+    """A kernel that keeps the interpreter's lock, and so may call CPython. Any other lets Python's threads run."""
+    return cast(Function, compile_cached(function, BUILD_ID, nogil=False))
 
 
 def inlined(function: Function) -> Function:

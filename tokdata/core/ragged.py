@@ -3,6 +3,7 @@
 Those pairs are called bounds. They form an array of shape (rows, 2).
 """
 
+import mmap
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any, NamedTuple
@@ -46,6 +47,31 @@ def with_room(pool: Array, used: int, more: int) -> Array:
     return grown
 
 
+def zeroed_pages(count: int, dtype: np.dtype[Any]) -> Array:
+    """An array of zeros in which only the pages that are written take memory.
+
+    numpy would ask for huge pages, which virtual machines are slow to give.
+    """
+    return np.frombuffer(mmap.mmap(-1, count * dtype.itemsize, access=mmap.ACCESS_COPY), dtype)
+
+
+class _Span:
+    """The memory behind an array that `spanning` has made."""
+
+    def __init__(self, address: int, count: int, dtype: np.dtype[Any], owner: object) -> None:
+        is_read_only = True
+        self.__array_interface__ = {"data": (address, is_read_only), "shape": (count,), "typestr": dtype.str}
+        self._owner = owner
+
+
+def spanning(address: int, count: int, dtype: np.dtype[Any], owner: object) -> Array:
+    """One array over rows that lie apart in memory, so that they need not be copied. It keeps `owner` alive.
+
+    What lies between the rows may belong to anything, or be unreadable. So the array is read only within their bounds.
+    """
+    return np.asarray(_Span(address, count, dtype, owner))
+
+
 def offsets_as_int64(pairs: Array) -> Array:
     """Each (start, end) as one number, so that offsets travel as ids do."""
     return np.ascontiguousarray(pairs, np.int32).reshape(-1).view(np.int64)
@@ -77,6 +103,11 @@ class Texts(NamedTuple):
             data += b"".join(rows)
             lengths += map(len, rows)
         return cls(np.frombuffer(memoryview(data).toreadonly(), np.uint8), bounds_of(np.array(lengths, np.int64)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if isinstance(self.data.base, _Span):  # Only the rows themselves may be read.
+            return Texts.of, (self.strings(),)
+        return Texts, tuple(self)
 
     def take(self, rows: Array) -> "Texts":
         return Texts(self.data, self.bounds.take(rows, axis=0))

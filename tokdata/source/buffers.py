@@ -3,14 +3,13 @@
 import numpy as np
 import pyarrow as pa
 
-from tokdata.core.ragged import Array
+from tokdata.core.ragged import Array, spanning
 
 
 def flatten(column: pa.ChunkedArray, *, in_place: bool) -> tuple[Array, Array]:
     """All rows' bytes or list entries in one read-only array, and each row's (start, end) in it. A null gets (0, 0).
 
-    With `in_place`, the column's chunks are not copied. The array then spans the memory from the lowest chunk to the
-    highest, with whatever lies between them, so it may be read only within the bounds, and must never be pickled.
+    With `in_place`, the column's chunks are not copied. The array is then `spanning`, and must never be pickled.
     """
     chunks = [chunk for chunk in column.chunks if len(chunk)]
     offsets = [_row_offsets(chunk) for chunk in chunks]
@@ -43,8 +42,8 @@ def _as_one_array(parts: list[Array], in_place: bool) -> tuple[Array, list[int]]
 
     lowest_address = min(part.ctypes.data for part in nonempty)
     size = max(part.ctypes.data + part.nbytes for part in nonempty) - lowest_address
-    # `base` stops the parts from being freed while the array is in use.
-    values = np.frombuffer(pa.foreign_buffer(lowest_address, size, base=nonempty), nonempty[0].dtype)
+    dtype = nonempty[0].dtype
+    values = spanning(lowest_address, size // dtype.itemsize, dtype, owner=nonempty)
     starts = [(part.ctypes.data - lowest_address) // values.itemsize if len(part) else 0 for part in parts]
     return values, starts
 

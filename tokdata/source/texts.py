@@ -8,6 +8,7 @@ import pyarrow as pa
 from tokdata.core.messages import excerpt, number
 from tokdata.core.ragged import Array, Texts
 from tokdata.source.buffers import flatten
+from tokdata.source.strings import texts_of
 from tokdata.source.table import Column, Table, decoded, is_missing, is_string_type
 
 
@@ -27,7 +28,7 @@ def read_texts(table: Table, name: Any, *, validate: bool) -> tuple[Texts, Array
             return _from_arrow(decoded(column), table, where, validate)
         column = table.text(name).to_pylist()
     try:
-        return Texts.of(column), None
+        return texts_of(column), None
     except (TypeError, UnicodeEncodeError):
         rows = [_checked(value, row, where) for row, value in enumerate(column)]
         return Texts.of_bytes(rows), np.fromiter(map(is_missing, column), np.bool_, len(column))

@@ -31,11 +31,10 @@ class CharTable:
 
     def covering(self, pieces: Pieces) -> Array:
         """The values, indexed by code point, once every character in the pieces has been learned."""
-        if pieces.rare_pages:
-            for page in pieces.rare_pages - self._pages:
-                codes = np.arange(page << PAGE_BITS, (page + 1) << PAGE_BITS)
-                self._values[codes] = self._learn(codes)
-                self._pages.add(page)
+        if pieces.rare_pages and (pages := pieces.rare_pages - self._pages):
+            codes = np.concatenate([np.arange(page << PAGE_BITS, (page + 1) << PAGE_BITS) for page in sorted(pages)])
+            self._values[codes] = self._learn(codes)
+            self._pages |= pages
         return self._values
 
 

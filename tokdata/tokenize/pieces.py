@@ -13,8 +13,10 @@ ROW_END, TOKEN = -1, -2
 """In place of a piece's start: a row ends here, or this is an added token with the piece's end as its id."""
 SLACK = WIDTH
 """Spare bytes after the text, so that kernels can read and write whole vectors at its end."""
-PAGE_BITS = 12
-"""Code points are grouped in pages of 4,096, so that facts about rare ones are learned only when needed."""
+PAGE_BITS = 8
+"""Code points are grouped in pages of 256, so that facts about rare ones are learned only when needed."""
+_MEMORY_PAGE = 4096
+"""The smallest size that any system gives to a page of memory."""
 _NO_PAGES: frozenset[int] = frozenset()
 
 
@@ -36,11 +38,12 @@ class Pieces(NamedTuple):
     def of(cls, data: Array, size: int, spans: Array) -> "Pieces":
         """Pieces of newly written text, which fills the first `size` bytes of `data`."""
         data = data[: size + SLACK]
-        # A character above U+FFFF starts with a byte from 0xF0 up, and its first two bytes give its page.
+        # A character above U+FFFF starts with a byte from 0xF0 up, and its first three bytes give its page.
         if _largest(data, size) < 0xF0:
             return cls(data, spans, _NO_PAGES)
         leads = np.flatnonzero(data[:size] >= 0xF0)
-        pages = (data[leads].astype(np.int64) & 0x07) << 6 | data[leads + 1] & 0x3F
+        first, second, third = (data[leads + step].astype(np.int64) for step in range(3))
+        pages = ((first & 0x07) << 18 | (second & 0x3F) << 12 | (third & 0x3F) << 6) >> PAGE_BITS
         return cls(data, spans, frozenset(np.unique(pages).tolist()))
 
     def room_for_spans(self) -> Array:
@@ -110,10 +113,12 @@ def _gather(source: Array, bounds: Array, data: Array, spans: Array) -> int:
     count = at = 0
     for row in range(len(bounds)):
         start, size = bounds[row, 0], bounds[row, 1] - bounds[row, 0]
-        if start + size + WIDTH <= len(source):
+        # Whole vectors reach past the row's end, and the page of memory after that one may be unreadable.
+        page_offset = (signed(source.ctypes.data) + start + size - 1) % _MEMORY_PAGE
+        if start + size + WIDTH <= len(source) and page_offset + WIDTH <= _MEMORY_PAGE:
             for step in range(0, size, WIDTH):
                 store_vector(data, at + step, load_vector(source, start + step))
-        else:  # The source has no slack, so a vector could reach past its end.
+        else:
             copy(source, start, size, data, at)
         end = at + size
         if end > at:
