@@ -124,7 +124,7 @@ def test_a_trie_finds_the_longest_key_and_its_last_value():
 
 
 def test_each_thread_keeps_a_warm_table(monkeypatch):
-    monkeypatch.setattr(table, "_MOST_TABLES", 4)
+    monkeypatch.setattr(table, "usable_cores", lambda: 4)
     pair = Pair(config_text("gpt2"))
     expected = pair.theirs(PROSE)
     assert pair.engine.is_fast

@@ -41,9 +41,13 @@ def _container_cores() -> float:
     return float("inf")
 
 
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return int(min(cores, _container_cores()))
+
+
 def thread_count(asked: int | None) -> int:
     """How many threads may tokenize at once, the caller's included. `asked` is the rule `threads`."""
     if asked is not None:
         return asked
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(int(min(cores, _container_cores())) // own_share().total, MOST_THREADS))
+    return max(1, min(usable_cores() // own_share().total, MOST_THREADS))

@@ -60,6 +60,19 @@ class Reader:
         is_most_of_the_source = kept is not None and 4 * len(self.rows) >= kept.row_count
         return kept.in_order() if kept is not None and is_most_of_the_source else nullcontext()
 
+    def encode_all(self, *, holds_items: bool) -> tuple[Templated | None, Array, Array]:
+        """Encode every row once. Gives the items if they are to be held, and for each item its row and its length."""
+        parts, item_rows, lengths = list[Templated](), [], []
+        with self.in_order():
+            for stretch in np.split(self.rows, self._columns.stretch_edges(self.rows, _BYTES_AT_ONCE)):
+                _, sequences = self._encode(stretch)
+                item_rows.append(sequences.rows)
+                lengths.append(_lengths(self._pipeline, sequences).astype(np.int32))
+                if holds_items:
+                    parts.append(self._pipeline.outputs.templated(sequences).narrowed())
+        rows = np.concatenate(item_rows)
+        return Templated.join(parts)._replace(rows=rows) if parts else None, rows, np.concatenate(lengths)
+
 
 class CachingReader(Reader):
     """For a small source. Once reading has gone on long enough to be a pass, it holds the items of all rows."""
@@ -94,7 +107,7 @@ class CachingReader(Reader):
             return
         self._has_tried = True
         with suppress(ValueError):  # A row that cannot be encoded fails when it is read, and not before.
-            self._items, _, _ = _encode_all(Reader(self._pipeline, self._columns, self.rows), holds_items=True)
+            self._items, _, _ = Reader(self._pipeline, self._columns, self.rows).encode_all(holds_items=True)
 
 
 class CheckingReader(Reader):
@@ -202,21 +215,6 @@ def _lengths(pipeline: Pipeline, sequences: Sequences) -> Array:
     return pipeline.tools.first_layout.lengths(sequences)
 
 
-def _encode_all(reader: Reader, *, holds_items: bool) -> tuple[Templated | None, Array, Array]:
-    """Encode every row once. Gives the items if they are to be held, and for each item its row and its length."""
-    pipeline, rows = reader._pipeline, reader.rows
-    parts, item_rows, lengths = list[Templated](), [], []
-    with reader.in_order():
-        for stretch in np.split(rows, reader._columns.stretch_edges(rows, _BYTES_AT_ONCE)):
-            _, sequences = reader._encode(stretch)
-            item_rows.append(sequences.rows)
-            lengths.append(_lengths(pipeline, sequences).astype(np.int32))
-            if holds_items:
-                parts.append(pipeline.outputs.templated(sequences).narrowed())
-    rows = np.concatenate(item_rows)
-    return Templated.join(parts)._replace(rows=rows) if parts else None, rows, np.concatenate(lengths)
-
-
 def _is_small(columns: Columns) -> bool:
     return bool(columns.weights(columns.rows).sum() <= SMALL_BYTES)
 
@@ -254,7 +252,7 @@ def reader_of(pipeline: Pipeline, columns: Columns) -> Reader:
 def _reader_of_counted_rows(pipeline: Pipeline, columns: Columns) -> Reader:
     holds_items = pipeline.is_deterministic and may_hold_items(columns)
     kept = None if holds_items else _kept_ids(pipeline, columns)
-    items, rows, lengths = _encode_all(Reader(pipeline, columns, columns.rows, kept), holds_items=holds_items)
+    items, rows, lengths = Reader(pipeline, columns, columns.rows, kept).encode_all(holds_items=holds_items)
     if items is not None:
         return HoldingReader(pipeline, columns, items)
     if not pipeline.is_deterministic:

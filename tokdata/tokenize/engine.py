@@ -24,6 +24,7 @@ _HARD_TEXTS = [
     "",
     " Hello,  World's END... it'll\tcost $1234.50 (isn'T it?)\r\n\n    x=f(y)//z \n ",
     "Crème İß ǅ e\u0301\u0323 ﬁ½ ``中文かなｶﾞ한국어'' Ёж مَرْحَبًا क्षि \u200d\xa0\u3000\x00\x1c▁\ufffd👍🏽",
+    "Donau" + "dampfschiff" * 8,
 ]
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from tokdata.core.ragged import Array, Texts, Tokens, lengths_of
+from tokdata.core.ragged import Array, Texts, Tokens, lengths_of, zeroed_pages
 from tokdata.loading.kept.folder import IdFile
 from tokdata.tokenize.pieces import SLACK, gather
 
@@ -43,8 +43,7 @@ class Shelf:
 
 class MemoryShelf(Shelf):
     def __init__(self, row_count: int, block_count: int, most_ids: int, dtype: np.dtype[Any]) -> None:
-        # Only written pages take memory. numpy would ask for huge ones, which virtual machines are slow to give.
-        self.ids = np.frombuffer(mmap.mmap(-1, most_ids * dtype.itemsize, access=mmap.ACCESS_COPY), dtype)
+        self.ids = zeroed_pages(most_ids, dtype)
         self.bounds = np.empty((row_count, 2), np.int64)
         self.vanished = np.zeros(row_count, np.bool_)
         self.marks, self.mark = np.zeros(block_count, np.int64), 1

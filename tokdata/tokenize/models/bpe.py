@@ -8,13 +8,13 @@ import numpy as np
 from tokdata.config.library import Library
 from tokdata.config.spelling import BYTE_SYMBOLS
 from tokdata.core.jit import copy, inlined, kernel, signed, unsigned
-from tokdata.core.ragged import Array, Texts, bounds_of
+from tokdata.core.ragged import Array, Texts, bounds_of, lengths_of
 from tokdata.tokenize.chars import codes_of
 from tokdata.tokenize.models.alphabet import symbol_at, symbol_ids
 from tokdata.tokenize.models.merges import EDGE, GROUP, index_merges, merge_group, scratch
 from tokdata.tokenize.models.short_merges import byte_grid, encode_short, short_scratch
 from tokdata.tokenize.models.words import Answers, byte_fallback_ids
-from tokdata.tokenize.pieces import NoFastPath, longest_span, span_at
+from tokdata.tokenize.pieces import NoFastPath, gather, longest_span, span_at
 from tokdata.tokenize.steps.seams import CutAtSeams
 from tokdata.tokenize.trie import ROOT, build_trie, longest_match
 
@@ -108,17 +108,18 @@ def _symbols_of(text: str, byte_level: bool) -> Array:
     return _BYTE_OF.take(codes_of(text), mode="clip") if byte_level else codes_of(text)
 
 
-def _vocab_trie(tokens: Sequence[str], ids: Array, byte_level: bool) -> Array:
-    """A trie from the bytes that each token stands for to its id."""
+def _spellings(tokens: Sequence[str], ids: Array, byte_level: bool) -> tuple[Texts, Array]:
+    """The bytes that each token stands for, and its id. Tokens that can match no text are left out."""
     if not byte_level:
-        return build_trie(Texts.of(tokens), ids)
+        texts = Texts.of(tokens)
+        is_reachable = lengths_of(texts.bounds) > 0
+        return Texts(texts.data, texts.bounds[is_reachable]), ids[is_reachable]
     symbols = _symbols_of("".join(tokens), byte_level)
     bounds = bounds_of(np.fromiter(map(len, tokens), np.int64, len(tokens)))
-    # A token with a character that stands for no byte can match no text, and is left out.
-    strays_before = np.concatenate([[0], np.cumsum(symbols < 0)])
-    reachable = strays_before[bounds[:, 0]] == strays_before[bounds[:, 1]]
+    strays_before = np.concatenate([[0], np.cumsum(symbols < 0)])  # Such a character stands for no byte.
+    is_reachable = (strays_before[bounds[:, 0]] == strays_before[bounds[:, 1]]) & (lengths_of(bounds) > 0)
     data = np.frombuffer(symbols.astype(np.uint8).tobytes(), np.uint8)
-    return build_trie(Texts(data, bounds[reachable]), ids[reachable])
+    return Texts(data, bounds[is_reachable]), ids[is_reachable]
 
 
 def has_kernel(library: Library, byte_level: bool) -> bool:
@@ -141,13 +142,6 @@ class Bpe:
         results = map(operator.add, lefts, rights)
         merges = [np.fromiter(map(vocab.__getitem__, side), np.int32, len(lefts)) for side in (lefts, rights, results)]
         self._merges = index_merges(*merges)
-
-        # Under ignore_merges, a word that is in the vocabulary is one token whatever the merges say.
-        self._ignores_merges = bool(library.option("ignore_merges"))
-        if self._ignores_merges:
-            self._whole_words = _vocab_trie(list(vocab), ids, byte_level)
-        else:
-            self._whole_words = _vocab_trie([], np.empty(0, np.int64), byte_level)
         self._byte_level = byte_level
         self._symbols = symbol_ids(library, byte_level, -1)
         self._grid = byte_grid(self._merges, self._symbols) if byte_level else None
@@ -156,6 +150,20 @@ class Bpe:
         self._fuses_unknown = bool(library.option("fuse_unk"))
         # Whether a merge involves a fallback byte or the unknown token, either of which can stand for many characters.
         self._merges_stand_ins = np.isin(merges, [*self._fallback, self._unknown]).any()
+
+        # Under ignore_merges, a word that is in the vocabulary is one token whatever the merges say.
+        self._ignores_merges = bool(library.option("ignore_merges"))
+        self._whole_words = build_trie(Texts.of([]), ids[:0])
+        if self._ignores_merges:
+            self._whole_words = self._trie_of_exceptions(*_spellings(list(vocab), ids, byte_level))
+
+    def _trie_of_exceptions(self, tokens: Texts, ids: Array) -> Array:
+        """A trie of the tokens that merging their own text would not give. They are few, so it is quick to search."""
+        pieces = gather(tokens)
+        merged = self(pieces.data, np.ascontiguousarray(pieces.spans[::2]))  # Every other span ends a row.
+        is_given = (merged.counts == 1) & ~merged.vanished
+        is_given[is_given] = merged.ids[merged.counts.cumsum()[is_given] - 1] == ids[is_given]
+        return build_trie(tokens.take(np.flatnonzero(~is_given)), ids[~is_given])
 
     def seams(self, library: Library) -> CutAtSeams | None:
         """The step that cuts long words where no merge can join the two sides, or None if that could change the ids."""

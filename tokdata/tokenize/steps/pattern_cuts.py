@@ -64,4 +64,5 @@ def gpt2(before: int, after: int, then: int) -> bool:
 def llama3(before: int, after: int, then: int) -> bool:
     """The rule for Llama 3, GPT-4o and tekken, where letters or digits after a line break start a word."""
     line_starts = before == NEWLINE and after in (LETTER, NUMBER)
-    return line_starts or _number_ends_or_starts(before, after) or deepseek(before, after, then)
+    last_tab = before in _SPACES and after == SPACE and then in _VISIBLE
+    return line_starts or last_tab or _number_ends_or_starts(before, after) or deepseek(before, after, then)
