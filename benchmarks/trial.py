@@ -25,7 +25,8 @@ def row_digests(ids, lengths):
 def main():
     job = json.loads(sys.argv[1])
     warnings.simplefilter("ignore")
-    texts = corpus(job["corpus"], Path(job["folder"]))[: job["rows"]]
+    reads_a_file = job["contender"] == "tokdata, from a file"
+    texts = None if reads_a_file else corpus(job["corpus"], Path(job["folder"]))[: job["rows"]]
     start = time.perf_counter()
     open_dataset = CONTENDERS[job["contender"]][job["setting"]](job)
     result = {"setup": time.perf_counter() - start}
@@ -45,7 +46,7 @@ def main():
         row_digests(batch["input_ids"].numpy(), batch["attention_mask"].sum(1).numpy())
         for batch in DataLoader(dataset, batch_size=64, collate_fn=collate)
     ]
-    result["wrong"] = float((np.concatenate(digests) != np.load(job["digests"])[: len(texts)]).mean())
+    result["wrong"] = float((np.concatenate(digests) != np.load(job["digests"])[: len(dataset)]).mean())
     print(json.dumps(result))
 
 

@@ -59,10 +59,16 @@ class _Table:
         self._pool = np.empty(0, np.int32)
         self._pooled = 0
 
+    @property
+    def _room(self) -> int:
+        """How many more entries fit. A large table gets fuller: its late pieces are rare, and fresh memory is slow."""
+        slot_count = len(self._slots)
+        return (slot_count // 2 if slot_count < _MANY_SLOTS else slot_count * 3 // 4) - self._entries
+
     def _make_room(self) -> None:
         """Grow, or at the cap start afresh: frequent pieces are back within a few batches."""
         old = self._slots
-        crowded = self._entries >= len(old) // 2
+        crowded = self._room <= 0
         largest = max(MAX_BYTES // 2 // SLOT_BYTES, _FIRST_SLOTS)
         if (crowded and len(old) >= largest) or self._key_bytes + 4 * self._pooled > MAX_BYTES // 2:
             self._clear(len(old))
@@ -92,7 +98,7 @@ class _Table:
         vanished = np.empty(rows, np.bool_)
         row = written = taken = flags = 0
         while len(hard):
-            room = min(_NEW_AT_ONCE, len(self._slots) // 2 - self._entries)
+            room = min(_NEW_AT_ONCE, self._room)
             self._keys = with_room(self._keys, self._key_bytes, len(data) + SLACK)
             done, new_count, self._key_bytes = look_up(
                 data, hard, self._slots, self._keys, self._key_bytes, self._new, self._new_slots, room, self._ahead
