@@ -1,10 +1,13 @@
 import json
+import uuid
 
+import boto3
 import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 from hypothesis.internal.constants_ast import Constants
 
+from tests.helpers.servers import Servers
 from tests.helpers.shapes import config_text
 from tokdata.loading import readers
 from tokdata.source.files import limits
@@ -24,6 +27,30 @@ providers._get_local_constants = Constants
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("TOKDATA_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
+@pytest.fixture(scope="session")
+def running_servers(tmp_path_factory):
+    running = Servers(tmp_path_factory.mktemp("served"))
+    yield running
+    running.close()
+
+
+@pytest.fixture
+def servers(running_servers, monkeypatch):
+    """Every S3 client is pointed at the local server, with dummy keys."""
+    for name, value in running_servers.environment().items():
+        monkeypatch.setenv(name, value)
+    return running_servers
+
+
+@pytest.fixture
+def bucket(servers):
+    """A new bucket's URL, and a function that puts bytes in it under a name."""
+    name = f"bucket-{uuid.uuid4().hex}"
+    client = boto3.client("s3", endpoint_url=servers.s3)
+    client.create_bucket(Bucket=name)
+    return f"s3://{name}", lambda key, content: client.put_object(Bucket=name, Key=key, Body=content)
 
 
 @pytest.fixture

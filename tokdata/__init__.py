@@ -15,6 +15,7 @@ from tokdata.pipeline.task import Task
 from tokdata.pipeline.tools import Tools
 from tokdata.report.report import Report
 from tokdata.sampler import TokenBatchSampler
+from tokdata.source.files.options import Files
 from tokdata.stream import TokenizingStream
 from tokdata.tasks.answers import AnswerSpans
 from tokdata.tasks.causal import CausalLM
@@ -30,7 +31,7 @@ from tokdata.tasks.words import WordLabels
 
 __all__ = [
     "Alignment", "AnswerSpans", "Batch", "CausalLM", "Chat", "Collator", "Completion", "Contrastive", "Encoder",
-    "LightningLoader", "MaskedLM", "MultipleChoice", "Output", "Preference", "Report", "Rows", "Rules", "Seq2Seq",
-    "SpanLabels", "Task", "TaskSpec", "TokdataWarning", "TokenBatchSampler", "TokenizingDataset", "TokenizingStream",
-    "Tokens", "Tools", "WordLabels",
+    "Files", "LightningLoader", "MaskedLM", "MultipleChoice", "Output", "Preference", "Report", "Rows", "Rules",
+    "Seq2Seq", "SpanLabels", "Task", "TaskSpec", "TokdataWarning", "TokenBatchSampler", "TokenizingDataset",
+    "TokenizingStream", "Tokens", "Tools", "WordLabels",
 ]  # fmt: skip

@@ -20,7 +20,9 @@ from tokdata.encoder import Encoder, pipeline_of
 from tokdata.report.figures import config_figures
 from tokdata.report.report import Report
 from tokdata.report.view.columns import row_lines
-from tokdata.source.files.find import find_files
+from tokdata.source.files.find import find_files, path_of
+from tokdata.source.files.options import Files
+from tokdata.source.remote.urls import without_credentials
 from tokdata.storing.corpus import encode_corpus
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -32,11 +34,25 @@ _SAMPLES = {
 }
 """What `show` tokenizes if it is given no text, for the bundled tokenizers that are not made for prose."""
 _PROSE = ["Hello, world!", "Tokenizers turn text into numbers."]
+_AS_OPTIONS = " Here, give those as options: --columns a,b, --no-quotes, --skip-lines 1, --input-format tsv and so on."
 TokenizerName = Annotated[str, typer.Argument(help="A config, a model folder, a Hub id or a bundled name.")]
 TextColumn = Annotated[str | None, typer.Option(help="The column to tokenize.")]
 PairColumn = Annotated[str | None, typer.Option(help="The column of second texts.")]
 AddTokens = Annotated[list[str] | None, typer.Option(help="A token to append to the vocabulary. May be repeated.")]
 Revision = Annotated[str | None, typer.Option(help="The commit, branch or tag of a Hub id.")]
+_READING = "Reading the files"
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(help="The names of columns that have no header, with commas between them.", rich_help_panel=_READING),
+]
+Separator = Annotated[str | None, typer.Option(help="The character between cells, or 'tab'.", rich_help_panel=_READING)]
+Quotes = Annotated[bool | None, typer.Option(help="Whether quotes enclose cells.", rich_help_panel=_READING)]
+Encoding = Annotated[str, typer.Option(help="The text encoding.", rich_help_panel=_READING)]
+InputFormat = Annotated[
+    str | None, typer.Option(help="The ending that the files should have had, such as tsv.", rich_help_panel=_READING)
+]
+Decimal = Annotated[str | None, typer.Option(help="The decimal mark.", rich_help_panel=_READING)]
+SkipLines = Annotated[int, typer.Option(help="Lines to leave out at the start of each file.", rich_help_panel=_READING)]
 MaxLength = Annotated[int | None, typer.Option(help="Cut rows to this many tokens.")]
 
 
@@ -74,7 +90,7 @@ def show(
 @app.command()
 def inspect(
     tokenizer: TokenizerName,
-    files: Annotated[list[Path] | None, typer.Argument(help="Files, globs or saved folders.")] = None,
+    files: Annotated[list[str] | None, typer.Argument(help="Files, URLs, globs or saved folders.")] = None,
     text: TextColumn = None,
     pair: PairColumn = None,
     max_length: MaxLength = None,
@@ -82,6 +98,13 @@ def inspect(
     revision: Revision = None,
     html: Annotated[Path | None, typer.Option(help="Also write the report as a page.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    columns: Columns = None,
+    separator: Separator = None,
+    quotes: Quotes = None,
+    encoding: Encoding = "utf-8",
+    input_format: InputFormat = None,
+    decimal: Decimal = None,
+    skip_lines: SkipLines = 0,
 ) -> None:
     """Report what a config does to some data, or with no files examine the config alone."""
     with _problems_as_lines():
@@ -91,7 +114,8 @@ def inspect(
             )
         encoder = Encoder(tokenizer, max_length=max_length, add_tokens=add_tokens, revision=revision)
         if files:
-            report = TokenizingDataset(files, encoder, text=text, pair=pair, on_missing="keep").report()
+            source = _source(files, columns, separator, quotes, encoding, input_format, decimal, skip_lines)
+            report = TokenizingDataset(source, encoder, text=text, pair=pair, on_missing="keep").report()
         else:
             report = Report(config_figures(pipeline_of(encoder, {}), probe=True))
         if html:
@@ -102,8 +126,8 @@ def inspect(
 @app.command()
 def encode(
     tokenizer: TokenizerName,
-    files: Annotated[list[Path], typer.Argument(help="Files, globs or saved folders.")],
-    out: Annotated[Path, typer.Option(help="A new or empty folder for the shards.")],
+    files: Annotated[list[str], typer.Argument(help="Files, URLs, globs or saved folders.")],
+    out: Annotated[str, typer.Option(help="A new or empty folder for the shards, or its URL.")],
     text: TextColumn = None,
     pair: PairColumn = None,
     labels: Annotated[list[str] | None, typer.Option(help="The column of labels. Repeat it for a matrix.")] = None,
@@ -121,6 +145,13 @@ def encode(
     on_unknown: Annotated[str | None, typer.Option(help="allow or error.")] = None,
     max_row_bytes: Annotated[int | None, typer.Option(help="The limit on one row's size.")] = None,
     ray: Annotated[bool, typer.Option("--ray", help="Spread the files over a Ray cluster.")] = False,
+    columns: Columns = None,
+    separator: Separator = None,
+    quotes: Quotes = None,
+    encoding: Encoding = "utf-8",
+    input_format: InputFormat = None,
+    decimal: Decimal = None,
+    skip_lines: SkipLines = 0,
 ) -> None:
     """Tokenize files into Parquet shards. If it is interrupted, the same command finishes the job."""
     rules: dict[str, Any] = {
@@ -135,13 +166,32 @@ def encode(
     with _problems_as_lines(), Progress(console=console, transient=True, disable=console.quiet) as bar:
         encoder = Encoder(tokenizer, **rules)
         mapper = encoder.mapper(text, pair, labels=label_names, classes=classes, keep=() if keep is None else keep)
-        found = find_files(files, mapper.pipeline.settings.max_row_bytes)
+        source = _source(files, columns, separator, quotes, encoding, input_format, decimal, skip_lines)
+        found = find_files(source, mapper.pipeline.settings.max_row_bytes)
         advance = _progress_callback(bar, total_bytes=sum(file.size for file in found))
-        counts = encode_corpus(found, mapper, out, advance, ray=ray)
-    summary = f"{visible(str(out))}: {counts.rows:,} rows, {counts.tokens:,} tokens, {counts.cut:,} rows cut"
+        counts = encode_corpus(found, mapper, path_of(out), advance, ray=ray)
+    summary = (
+        f"{visible(without_credentials(out))}: {counts.rows:,} rows, {counts.tokens:,} tokens, {counts.cut:,} rows cut"
+    )
     if counts.skipped:
         summary += f", {counts.skipped:,} skipped"
     print(summary)
+
+
+def _source(
+    paths: list[str], columns: list[str] | None, separator: str | None, quotes: bool | None, encoding: str,
+    input_format: str | None, decimal: str | None, skip_lines: int,
+) -> Files:  # fmt: skip
+    return Files(
+        paths,
+        columns=[name for names in columns for name in names.split(",")] if columns else None,
+        separator="\t" if separator in ("tab", r"\t") else separator,  # A tab is hard to type in a shell.
+        quotes=quotes,
+        encoding=encoding,
+        format=input_format,
+        decimal=decimal,
+        skip_lines=skip_lines,
+    )
 
 
 def _progress_callback(bar: Progress, total_bytes: int) -> Callable[[int, float], None]:
@@ -165,5 +215,5 @@ def _problems_as_lines() -> Iterator[None]:
         try:
             yield
         except (OSError, TypeError, ValueError) as error:
-            print(f"error: {visible(str(error))}", file=sys.stderr)
+            print(f"error: {visible(str(error))}{_AS_OPTIONS if 'Files(' in str(error) else ''}", file=sys.stderr)
             raise typer.Exit(1) from None

@@ -11,13 +11,15 @@ import numpy as np
 from tokdata.collator import collator_of
 from tokdata.compat.trainer import check_nothing_asked_for
 from tokdata.config.rules import Rules
+from tokdata.core.digest import digest
 from tokdata.core.messages import number
 from tokdata.core.ragged import Array
 from tokdata.encoder import Encoder, TokenizerLike, configured, encoder_of
 from tokdata.loading.indexed import Indexed
-from tokdata.loading.lengths import measure, padded_widths, real_lengths
+from tokdata.loading.lengths import item_labels, measure, padded_widths, real_lengths
 from tokdata.loading.packing.packer import Overflow, Packer
 from tokdata.loading.readers import reader_of
+from tokdata.loading.splitting import SourceColumns, chosen_items, strata_of
 from tokdata.packed_dataset import PackedDataset
 from tokdata.pipeline.alignment import Alignment, align
 from tokdata.pipeline.encoded import Encoded
@@ -26,15 +28,20 @@ from tokdata.pipeline.pipeline import Pipeline
 from tokdata.pipeline.task import Task
 from tokdata.pipeline.transforming import select_transformed
 from tokdata.planning.ranks import is_distributed, tokens_decide_the_items
+from tokdata.planning.splits import checked_fractions, plan_split
 from tokdata.planning.state import identity_of
 from tokdata.report.figures import data_figures
 from tokdata.report.report import Report
 from tokdata.report.view.rules import rules_html
+from tokdata.source.base_table import matching
+from tokdata.source.categories import numbered_values
 from tokdata.source.files.find import find_files, names_files
 from tokdata.source.files.whole import FileTable
 from tokdata.source.fingerprint import data_fingerprint
 from tokdata.source.raw_rows import open_source
+from tokdata.source.row_data import ColumnPicker
 from tokdata.source.selection import Selection, Transform
+from tokdata.source.values import Column, as_column
 from tokdata.tasks.masked import MaskedLM
 
 
@@ -43,8 +50,8 @@ class TokenizingDataset(Indexed):
 
     Args:
         source: A list of strings, pairs or dicts; a dict of columns; a pandas or polars frame; an Arrow
-            table; a `datasets.Dataset`; or a file, a glob, a list of files or a saved folder. Rows that already
-            hold `input_ids` are only padded.
+            table; a `datasets.Dataset`; or a file, a URL, a glob, a saved folder, a `Files` or a list of those. Rows
+            that already hold `input_ids` are only padded.
         tokenizer: A config's path, a model folder, a bundled name, a Hub id, a `tokenizers` or
             `transformers` tokenizer, or an `Encoder`.
         text: The column to tokenize, or a template such as "query: {title}". By default it is the column named
@@ -83,8 +90,9 @@ class TokenizingDataset(Indexed):
         selection = Selection.of(text, pair, labels, classes, keep, inputs, transform)
         pipeline, selection = configured(tokenizer, rules, task, selection)
         limit = pipeline.settings.max_row_bytes
-        table = FileTable(find_files(source, limit)) if names_files(source) else open_source(source)
+        table = FileTable(find_files(source, limit, downloads=True)) if names_files(source) else open_source(source)
         self._columns = columns = pipeline.select(table, selection)
+        self._source = SourceColumns(table, columns)
         self._pipeline = pipeline = with_classes(pipeline, columns.classes)
         self._reader = reader_of(pipeline, columns)
         if is_distributed():
@@ -92,6 +100,7 @@ class TokenizingDataset(Indexed):
         self._aligned: list[Alignment] = []
         self._left_out = columns.left_out
         self._held_widths: Array | None = None
+        self._is_selection = False
         self.collate = collator_of(pipeline, columns.selection)
         """The collate function to give to `DataLoader` or `Trainer`."""
 
@@ -154,7 +163,10 @@ class TokenizingDataset(Indexed):
 
     @cached_property
     def identity(self) -> dict[str, str]:
-        return identity_of(self._pipeline, data_fingerprint(self._columns, self.rows))
+        data = data_fingerprint(self._columns, self.rows)
+        if self._is_selection and self._pipeline.makes_windows:  # The rows alone do not say which windows it has.
+            data = digest(data, self._reader.window_numbers(np.arange(len(self.rows))))
+        return identity_of(self._pipeline, data)
 
     def check_same_on_every_rank(self) -> None:
         if not self._pipeline.is_deterministic and not self._columns.stored and tokens_decide_the_items(self._pipeline):
@@ -221,24 +233,69 @@ class TokenizingDataset(Indexed):
         if not windows or windows[0].row != rows[index]:  # A row's windows are usually asked for together.
             self._columns.check_unchanged(rows[[index]])
             self._aligned = windows = align(self._pipeline, self._columns, int(rows[index]))
-        return windows[index - int(rows.searchsorted(rows[index]))]
+        return windows[int(self._reader.window_numbers(np.array([index]))[0])]
 
-    def split(self, fraction: float, seed: int = 0) -> tuple["TokenizingDataset", "TokenizingDataset"]:
-        """Two datasets: a random `fraction` of the source's rows, and the rest. Windows stay with their row.
+    @cached_property
+    def labels(self) -> Array | None:
+        """Each item's label, as in a batch. None if the rows have no labels of their own, as under most tasks.
+
+        >>> TokenizingDataset({"text": ["a", "b"], "y": [1, 0]}, "wordlevel", labels="y").labels.tolist()
+        [1, 0]
+        """
+        return item_labels(self._columns, self._reader)
+
+    def select(self, indices: Any) -> "TokenizingDataset":
+        """A dataset of the items with these indices, in that order. It also takes a slice, or a mask of booleans.
+
+        >>> TokenizingDataset(["a", "b", "ab"], "wordlevel").select([2, 0]).rows.tolist()
+        [2, 0]
+        """
+        chosen = self._subset(chosen_items(indices, len(self._reader.rows)))
+        chosen._is_selection = True
+        return chosen
+
+    def split(
+        self, fraction: float | Iterable[float], seed: int = 0, *, stratify: Any = None, groups: Any = None
+    ) -> tuple["TokenizingDataset", ...]:
+        """Datasets of random shares of the source's rows. Windows stay with their row.
+
+        Args:
+            fraction: The first of two datasets' share, or a share for each dataset.
+            stratify: A column's name, or a value for each item. Each dataset gets its share of each value.
+            groups: The same, but rows with equal values stay together.
 
         >>> train, valid = TokenizingDataset(["a"] * 10, "wordlevel").split(0.8)
         >>> len(train), len(valid)
         (8, 2)
         """
-        rows = np.unique(self._reader.rows)
-        if not 0 < fraction < 1:
-            raise ValueError(f"fraction is the first dataset's share, between 0 and 1; got {fraction}.")
-        count = round(fraction * len(rows))
-        if count in (0, len(rows)):
-            raise ValueError(f"Splitting {len(rows)} rows at fraction={fraction} would leave one dataset empty.")
-        # RandomState's streams are frozen, so a seed gives the same split under every numpy.
-        chosen = np.isin(self._reader.rows, np.random.RandomState(seed).permutation(rows)[:count])
-        return self._subset(np.flatnonzero(chosen)), self._subset(np.flatnonzero(~chosen))
+        fractions = checked_fractions(fraction)
+        rows, first_items, places = np.unique(self._reader.rows, return_index=True, return_inverse=True)
+        strata = group_numbers = None
+        if stratify is not None:
+            strata = strata_of(self._values_by_row(stratify, "stratify", rows, first_items), fractions)
+        if groups is not None:
+            group_numbers = numbered_values(self._values_by_row(groups, "groups", rows, first_items))
+        parts = plan_split(len(rows), fractions, seed, strata, group_numbers)[places]
+        return tuple(self._subset(np.flatnonzero(parts == part)) for part in range(len(fractions)))
+
+    def _values_by_row(self, given: Any, argument: str, rows: Array, first_items: Array) -> Column:
+        """`first_items` has an item for each of `rows`."""
+        if isinstance(given, str):
+            names_the_labels = given == self._columns.selection.labels or (
+                given == "labels" and not matching(self._columns.names, given)
+            )
+            if not names_the_labels or self.labels is None:
+                return self._source.values(self._pipeline, self._columns, given, argument, rows)
+            given = self.labels
+        values = ColumnPicker(as_column(given, argument))
+        if len(values) == len(self._reader.rows):
+            return values.take(first_items)
+        if len(values) == self._source.row_count:
+            return values.take(rows)
+        raise ValueError(
+            f"{argument}= has {len(values)} values, and the dataset has {len(self._reader.rows)} items. Give a value "
+            "for each item, or a column's name."
+        )
 
     def with_fixed_masks(self) -> "TokenizingDataset":
         """The same rows under `MaskedLM(fixed=True)`, so that every evaluation scores the same tokens.
@@ -266,6 +323,7 @@ class TokenizingDataset(Indexed):
         subset._reader = self._reader.subset(items)
         subset._held_widths = None
         vars(subset).pop("widths", None)
+        vars(subset).pop("labels", None)
         if "lengths" in vars(self):
             subset.lengths = self.lengths[items]
             subset.lengths.flags.writeable = False

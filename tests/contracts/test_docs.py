@@ -30,7 +30,8 @@ def test_every_public_name_is_in_the_api_page():
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "```python" in PAGES[page]], ids=lambda path: path.name)
-def test_examples(page):
+def test_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL)
     names = {}
     for example in examples:

@@ -39,7 +39,8 @@ def write(name, word, count=200):
     elif name.endswith(".jsonl"):
         Path(name).write_text(f'{{"text": "{word}"}}\n' * count)
     else:
-        Path(name).write_text(f"{word}\n" * count)
+        header = "text\n" if name.endswith(".csv") else ""
+        Path(name).write_text(header + f"{word}\n" * count)
     os.utime(name, (315532800, 315532800))
     return name
 

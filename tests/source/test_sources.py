@@ -190,11 +190,10 @@ def test_a_class_label_brings_its_own_names():
         assert renumbered.collate(rows)["labels"].tolist() == [0, 1]
 
 
-def test_lists_of_classes_are_not_taken_for_a_matrix():
+def test_lists_of_declared_classes_become_multi_hot_rows():
     features = datasets.Features(text=datasets.Value("string"), y=[datasets.ClassLabel(names=["p", "q", "r"])])
     source = datasets.Dataset.from_dict({"text": ["a", "b"], "y": [[0, 2], [1, 2]]}, features=features)
-    with pytest.raises(TypeError, match="lists of classes"):
-        everything(source, labels="y")
+    assert everything(source, labels="y")["labels"].tolist() == [[1, 0, 1], [0, 1, 1]]
 
 
 def test_labels_given_as_values():

@@ -1,4 +1,4 @@
-"""Every item's length, from one pass over the dataset."""
+"""Every item's length or label, from one pass over the dataset."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -100,3 +100,17 @@ def measure(
                 sizes[items] = size_of(pipeline, reader.read(items)[1])
     sizes.flags.writeable = False
     return sizes
+
+
+def item_labels(columns: Columns, reader: Reader) -> Array | None:
+    labels = columns.sample.row_data.labels
+    if labels is None:
+        return None
+    if columns.raw is None:
+        labels = labels[reader.rows]
+    else:  # A transform may make them.
+        stretches = np.split(numbered(len(reader.rows)), columns.stretch_edges(reader.rows, _BYTES_AT_ONCE))
+        reads = map(reader.read, with_progress(stretches, "Reading labels"))
+        labels = np.concatenate([np.asarray(row_data.labels)[sequences.rows] for row_data, sequences in reads])
+    labels.flags.writeable = False
+    return labels

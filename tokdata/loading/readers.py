@@ -32,12 +32,36 @@ class Reader:
         self._pipeline, self._columns, self._kept = pipeline, columns, kept
         self.rows = rows
         """The source row of each item."""
+        self._all_rows = rows
+        self._numbers: Array | None = None
+        """In a subset, each item's number among `_all_rows`, where a row's windows lie together and in order."""
 
     def subset(self, items: Array) -> Self:
         own = copy.copy(self)
         own.rows = self.rows[items]
+        own._numbers = self._numbers_of(items)
         own.known_lengths = None if self.known_lengths is None else self.known_lengths[items]
         return own
+
+    def _numbers_of(self, items: Array) -> Array:
+        return items % max(len(self.rows), 1) if self._numbers is None else self._numbers.take(items)
+
+    def window_numbers(self, items: Array) -> Array:
+        """Which of its row's windows each item is."""
+        if not self._pipeline.makes_windows:
+            return np.zeros(len(items), np.int64)
+        numbers: Array = self._numbers_of(items) - self._all_rows.searchsorted(self.rows.take(items))
+        return numbers
+
+    def _places_of_windows(self, items: Array, distinct: Array, places: Array, counts: Array) -> Array:
+        """Where some items lie among all the windows of their `distinct` rows, which have `counts` of them.
+
+        `places` has the place in `distinct` of each of `items`.
+        """
+        planned = self._all_rows.searchsorted(distinct, "right") - self._all_rows.searchsorted(distinct)
+        _check_counts(counts, planned, distinct)
+        found: Array = (counts.cumsum() - counts)[places] + self.window_numbers(items)
+        return found
 
     def under(self, pipeline: Pipeline) -> Self:
         """The same items, for a pipeline that differs only in what it draws at random."""
@@ -134,19 +158,7 @@ class WindowReader(Reader):
         distinct, places = np.unique(self.rows.take(items), return_inverse=True)
         row_data, windows = self._encode(distinct)
         counts = np.bincount(distinct.searchsorted(windows.rows), minlength=len(distinct))
-        return row_data, windows.take(_places_of_windows(self.rows, items, distinct, places, counts))
-
-
-def _places_of_windows(item_rows: Array, items: Array, distinct: Array, places: Array, counts: Array) -> Array:
-    """Where some items lie among all the windows of their `distinct` rows, which have `counts` of them.
-
-    `item_rows` has the row of every item of the dataset, and `places` the place in `distinct` of each of `items`.
-    """
-    first_items = item_rows.searchsorted(distinct)
-    _check_counts(counts, item_rows.searchsorted(distinct, "right") - first_items, distinct)
-    first_windows = counts.cumsum() - counts
-    found: Array = first_windows[places] + items % max(len(item_rows), 1) - first_items[places]
-    return found
+        return row_data, windows.take(self._places_of_windows(items, distinct, places, counts))
 
 
 class HoldingReader(Reader):
@@ -197,7 +209,7 @@ class TransformingReader(Reader):
         distinct, places = np.unique(rows, return_inverse=True)
         row_data, windows = self._pipeline.read(self._columns, distinct)
         counts = np.bincount(windows.rows, minlength=len(distinct))
-        return row_data, windows.take(_places_of_windows(self.rows, items, distinct, places, counts))
+        return row_data, windows.take(self._places_of_windows(items, distinct, places, counts))
 
 
 def _check_counts(found: Array, planned: Array, rows: Array) -> None:

@@ -23,6 +23,7 @@ from tokdata.source.text_template import fields_of
 from tokdata.source.texts import holds_text
 
 _SAMPLED_ROWS = 64
+_ROWS_AT_ONCE = 4096
 
 
 def is_transformed(table: Table, selection: Selection) -> bool:
@@ -38,7 +39,8 @@ def select_raw(bound: BoundTask, table: Table, selection: Selection) -> Columns:
         selection = replace(selection, pair=selection.pair or PAIR)
     raw = RawRows(table, labels, _text_columns(bound, table, selection), may_be_pairs=bound.spec.takes_pairs)
     rows = np.arange(common_size(raw.sizes))
-    return Columns({}, None, None, RowData(None, {}), selection, None, rows, table.names, table.mapped_files, raw)
+    no_data = RowData(None, {})
+    return Columns({}, None, None, no_data, selection, None, rows, table.names, len(rows), table.mapped_files, raw)
 
 
 def with_sample(bound: BoundTask, columns: Columns) -> Columns:
@@ -74,6 +76,18 @@ def select_transformed(
         else:
             selected = select_text(bound, table, selection, validate=True)
     return replace(selected, row_data=selected.row_data._replace(numbers=rows))
+
+
+def transformed_values(columns: Columns, wanted: str, argument: str, rows: Array) -> list[Any]:
+    """One column of some rows, from one draw of the transform."""
+    assert columns.raw is not None
+    columns.check_unchanged(rows)
+    values = []
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        dicts, _ = columns.raw.transformed(rows[start : start + _ROWS_AT_ONCE], columns.selection.transform)
+        table = table_of_rows(dicts)
+        values += table.values(table.find(wanted, argument))
+    return values
 
 
 def _uses_ids(bound: BoundTask, table: Table, selection: Selection, changed: set[str], *, text_only: bool) -> bool:

@@ -95,6 +95,9 @@ class Table:
         With on_missing="skip", a file without the text column would otherwise be skipped in silence.
         """
 
+    def check_header(self) -> None:
+        """Raises an error if the columns' names may really be a file's first row."""
+
     def classes(self, name: Any) -> list[str] | None:
         """The class names that the source itself declares for a column, if any."""
         return class_names(self.features.get(name))

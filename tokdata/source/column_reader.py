@@ -117,7 +117,10 @@ class ColumnReader:
             others = {PAIR: PAIR, **others}
 
         taken = [*others.values(), *label_names(table, selection.labels, selection.classes)]
+        named = [text, *taken, *selection.keep, *selection.inputs]
         text = self._text_name(text, taken)
+        if text != table.default_text and not any(map(_is_a_word, named)):
+            table.check_header()
         self.texts[TEXT] = self._text_column(text)
         for role, name in others.items():
             self.texts[role] = self._text_column(name)
@@ -212,7 +215,7 @@ class ColumnReader:
         row_data = RowData(labels, kept, None, None, mapped_files, inputs)
         return Columns(
             self.texts, self.stored, self.task_data, row_data, self.selection, self.classes, self.usable_rows(),
-            table.names, table.mapped_files,
+            table.names, self.size, table.mapped_files,
         )  # fmt: skip
 
     def _row_labels(self) -> Array:
@@ -256,6 +259,11 @@ class ColumnReader:
         picker = ColumnPicker(values, table.order)
         self.note_size(table.where(name), len(picker))
         return picker
+
+
+def _is_a_word(name: Any) -> bool:
+    """A column that the user names by a word shows that the table has a header. A number may match a row's cell."""
+    return isinstance(name, str) and any(map(str.isalpha, name))
 
 
 def _holding_text(table: Table, names: list[Any]) -> list[Any]:

@@ -37,6 +37,8 @@ class Columns:
     """The rows that are not skipped."""
     names: Sequence[Any]
     """All of the source's columns, selected or not."""
+    row_count: int
+    """That of the source, with any rows that are skipped."""
     mapped_files: MappedFiles | None = None
     raw: RawRows | None = None
     """Rows that a transform changes each time they are read. Nothing is selected from them before that."""

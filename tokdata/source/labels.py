@@ -12,10 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokdata.core.messages import excerpt, listing, number
+from tokdata.core.messages import excerpt, listing, number, numbered_by
 from tokdata.core.planes import IGNORED
 from tokdata.core.ragged import Array
 from tokdata.source.base_table import Table
+from tokdata.source.list_texts import with_lists_parsed
 from tokdata.source.texts import holds_text
 from tokdata.source.values import (
     Column,
@@ -105,7 +106,7 @@ def read_input(table: Table, name: Any) -> Labels:
     labels = _read_column(table, name, None, None)
     if labels.values.ndim == 1:
         return labels
-    array = _as_arrow(table.values(name), table.where(name))
+    array = _as_arrow(with_lists_parsed(table.values(name)), table.where(name))
     flat = _read_numbers(pa.chunked_array([array.flatten()]), table.where(name)).values
     values = np.zeros(labels.values.shape, flat.dtype)
     is_present = array.is_valid().to_numpy(zero_copy_only=False)
@@ -153,7 +154,7 @@ def _holds_any_class_name(column: Column, classes: Sequence[Any]) -> bool:
 
 def _read_numbers(column: Column, where: str, *, in_matrix: bool = False) -> Labels:
     """Integers and booleans become int64, and other numbers float32. With `in_matrix`, all become float32."""
-    array = _as_arrow(column, where)
+    array = _as_arrow(with_lists_parsed(column), where)
     kind = array.type
     if is_string_type(kind):
         raise _string_labels_error(array, where, in_matrix)
@@ -185,6 +186,8 @@ def _read_matrix(table: Table, names: Sequence[Any]) -> Labels:
 
 def _read_lists(array: pa.Array, where: str) -> Labels:
     """A column of equally long lists of numbers as a matrix."""
+    if is_string_type(array.type.value_type):
+        raise _string_labels_error(array.flatten(), where, in_matrix=False)
     lengths = pc.list_value_length(array).fill_null(-1).to_numpy()
     present = lengths >= 0
     width = lengths[present][0] if present.any() else 0
@@ -193,7 +196,7 @@ def _read_lists(array: pa.Array, where: str) -> Labels:
         row = unlike_rows[0]
         raise ValueError(
             f"Row {number(row)}{where} has {lengths[row]} labels, and the first has {width}. A list of labels is a row "
-            "of a matrix, such as a multi-hot vector, so all must be equally long."
+            "of a matrix, such as a multi-hot vector, so all must be equally long. For lists of classes, pass classes=."
         )
     values = np.full((len(array), width), np.nan, np.float32)
     flat = _read_numbers(pa.chunked_array([array.flatten()]), where, in_matrix=True).values
@@ -203,9 +206,13 @@ def _read_lists(array: pa.Array, where: str) -> Labels:
 
 def _read_classes(column: Column, where: str, classes: Sequence[Any], declared: Sequence[str] | None) -> Labels:
     """Replaces each label by its position in `classes`. With `declared`, the column holds positions in that list."""
+    if not any(str(name).startswith("[") for name in classes):  # A class may be a range, such as "[0, 10]".
+        column = with_lists_parsed(column)
     array = _as_arrow(column, where)
+    if is_list_type(array.type):
+        return _read_class_lists(array, where, classes, declared)
     if pa.types.is_nested(array.type):
-        raise TypeError(f"The labels{where} are lists of classes. Make each a row of 0s and 1s, one for each class.")
+        raise TypeError(f"The labels{where} are of type {array.type}. Convert them to class names, or lists of those.")
     class_ids = _ClassIds(classes)
     # Each distinct label is looked up once. `encoded.indices` says which of them each row has.
     encoded = array.dictionary_encode()
@@ -225,6 +232,46 @@ def _read_classes(column: Column, where: str, classes: Sequence[Any], declared: 
     ids.append(IGNORED)
     values = np.array(ids, np.int64)[encoded.indices.fill_null(index_for_nulls).to_numpy()]
     return Labels(values, values == IGNORED, list(classes))
+
+
+def _read_class_lists(array: pa.Array, where: str, classes: Sequence[Any], declared: Sequence[str] | None) -> Labels:
+    """Each row's list of classes as a row of 0s and 1s, one for each class. A row that is that already stays so."""
+    lengths = pc.list_value_length(array).fill_null(0).to_numpy()
+    entries, owners = array.flatten(), np.repeat(np.arange(len(array)), lengths)
+    values = np.zeros((len(array), len(classes)), np.float32)
+    is_vector = np.zeros(len(array), np.bool_) if declared else _are_vectors(entries, owners, lengths, classes, where)
+    in_vector = is_vector[owners]
+    if in_vector.any():
+        numbers = entries.filter(in_vector).cast(pa.float32()).to_numpy(zero_copy_only=False)
+        values[is_vector] = numbers.reshape(-1, len(classes))
+
+    owners = owners[~in_vector]
+    with numbered_by(owners):
+        ids, has_gap, _ = _read_classes(pa.chunked_array([entries.filter(~in_vector)]), where, classes, declared)
+    if ids.ndim != 1:
+        raise TypeError(f"The labels{where} are lists of lists. Give each row one list of its classes.")
+    values[owners[~has_gap], ids[~has_gap]] = 1
+    values[owners[has_gap]] = np.nan
+    values[array.is_null().to_numpy(zero_copy_only=False)] = np.nan
+    return Labels(values, np.asarray(np.isnan(values).any(axis=1)), list(classes))
+
+
+def _are_vectors(entries: pa.Array, owners: Array, lengths: Array, classes: Sequence[Any], where: str) -> Array:
+    """For each row, whether its list has a number for each class, and is not a list of the ids of its classes."""
+    is_full: Array = lengths == len(classes)
+    if pa.types.is_floating(entries.type) or pa.types.is_boolean(entries.type):
+        return is_full
+    if not pa.types.is_integer(entries.type):
+        return np.zeros_like(is_full)
+    numbers = entries.fill_null(0).to_numpy()
+    is_vector: Array = is_full & (np.bincount(owners, (numbers != 0) & (numbers != 1), len(lengths)) == 0)
+    # With more than two classes, such a list would name one of them twice.
+    if len(classes) <= 2 and is_vector.any():
+        raise ValueError(
+            f"The label of row {number(is_vector.argmax())}{where} may list the ids of its classes, or have a 0 or 1 "
+            "for each class. List the classes by their names, or leave out classes= if it is the latter."
+        )
+    return is_vector
 
 
 class _ClassIds:
@@ -298,6 +345,8 @@ def _string_labels_error(array: pa.Array, where: str, in_matrix: bool) -> ValueE
         most_are_numbers = len(non_numbers) < len(strings) / 2
         if in_matrix or are_formatted_numbers or most_are_numbers:
             remedy = "A matrix of labels holds numbers only." if in_matrix else "Pass classes= if these are names."
+            if are_formatted_numbers and "," in non_numbers[0]:
+                remedy += " For a table's decimal comma, pass Files(path, decimal=','), and for thousands decimal='.'."
             row = pc.index(array, non_numbers[0]).as_py()
             return ValueError(
                 f"The label of row {number(row)}{where} is {excerpt(non_numbers[0])}, not a number written like "

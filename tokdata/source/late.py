@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokdata.core.messages import excerpt, number
+from tokdata.core.planes import IGNORED
 from tokdata.source.base_table import MissingColumnError, Table, matching
 from tokdata.source.columns import Columns
 from tokdata.source.files import limits
@@ -96,6 +97,8 @@ class PartSelector:
         self.selection = selection
         self._kinds: dict[Any, _ColumnKind] = {}
         self._has_labels = False
+        self._label_width = 0
+        """The columns in the first part's labels, if they are a matrix."""
 
     def first(self, table: Table, count: int, search: Search) -> Columns:
         """Selects from the first part, which has `count` rows, and remembers the choices for all other parts.
@@ -116,7 +119,10 @@ class PartSelector:
             names = table.matches(wanted)
             if len(names) == 1:
                 self._kinds[names[0]] = _ColumnKind.of(table, names[0])
-        return self._with_label_width(columns)
+        columns = self._with_label_width(columns)
+        if columns.row_data.labels is not None and columns.row_data.labels.ndim == 2:
+            self._label_width = columns.row_data.labels.shape[1]
+        return columns
 
     def later(self, table: Table, count: int) -> Columns:
         """Selects from a part of `count` rows. In a selected column that it lacks, every value counts as missing."""
@@ -130,15 +136,16 @@ class PartSelector:
         return self._with_label_width(columns)
 
     def _with_label_width(self, columns: Columns) -> Columns:
-        """Widens a matrix of labels that has no columns to the width that other parts have, and fills it with NaN.
-
-        A part gets such a matrix when all of its lists of labels are missing.
-        """
+        """Where all of a part's lists of labels are missing, gives it NaN in the width that other parts have."""
         labels = columns.row_data.labels
-        if labels is None or labels.ndim != 2 or labels.shape[1] > 0:
+        if labels is None or (labels.ndim == 2 and labels.shape[1] > 0):
             return columns
-        names = matching(list(self._kinds), columns.selection.labels)
-        width = self._kinds[names[0]].width if names else 0
+        width = self._label_width
+        if labels.ndim == 2 and not width:
+            names = matching(list(self._kinds), columns.selection.labels)
+            width = self._kinds[names[0]].width if names else 0
+        elif labels.ndim == 1 and not (width and (np.isnan(labels) | (labels == IGNORED)).all()):
+            return columns
         gaps = np.full((len(labels), width), np.nan, np.float32)
         return replace(columns, row_data=columns.row_data._replace(labels=gaps))
 

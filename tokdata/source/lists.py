@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from tokdata.core.messages import excerpt, number
 from tokdata.core.ragged import Array, bounds_of
 from tokdata.source.base_table import TEXT, Table
+from tokdata.source.list_texts import with_lists_parsed
 from tokdata.source.values import Column, is_list_type, is_missing, python_values
 
 
@@ -54,6 +55,7 @@ def read_lists(column: Column, where: str, what: str) -> tuple[Column, Array, Ar
 
     `where` (see `Table.where`) and `what` (such as "tags") are for the error about a row that is not a list.
     """
+    column = with_lists_parsed(column)
     missing = missing_in(column)
     if not isinstance(column, list) and is_list_type(column.type):
         lengths = pc.list_value_length(column).fill_null(0).to_numpy()

@@ -38,6 +38,9 @@ class Overlay(Table):
     def require(self, name: Any) -> None:
         self._table.require(name)
 
+    def check_header(self) -> None:
+        self._table.check_header()
+
     def classes(self, name: Any) -> list[str] | None:
         return self._table.classes(name)
 

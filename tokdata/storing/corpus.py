@@ -1,7 +1,7 @@
 """`tokdata encode`: files of text to a folder of Parquet shards.
 
-Shards gather in a hidden folder beside the output, which is renamed once all are there. Each shard's footer says
-how far its run of files had been read, so a rerun carries on from the last whole one.
+Shards gather in a hidden folder beside the output, until all are there. Each shard's footer says how far its run of
+files had been read, so a rerun carries on from the last whole one.
 """
 
 import json
@@ -10,28 +10,27 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.parquet
-from filelock import FileLock, Timeout
 
 from tokdata.compat.datasets import class_label
 from tokdata.config.fingerprint import tokenizer_fingerprint
 from tokdata.core.messages import rows_from
 from tokdata.source.files.file import Chunk, File
-from tokdata.source.files.shards import complete_shards, read_mark, shard_name
+from tokdata.source.files.shards import complete_shards, read_footer, read_mark, shard_name
 from tokdata.source.files.whole import first_chunk
 from tokdata.source.late import PartSelector, SearchLimitError, search_files
+from tokdata.source.remote.path import AnyPath
 from tokdata.storing.job_digest import changes_digest, job_digest
 from tokdata.storing.mapper import Mapper
+from tokdata.storing.output import LOCK, output_at, rename
 from tokdata.storing.runs import Job, Run, kept_column, runs_of, staged_shards
 
 Progress = Callable[[int, float], None]
 """Takes a run's number and the bytes of its files that have been read."""
-_LOCK = ".lock"
-_OURS = re.compile(r"\.lock|run-\d+-\d+\.(shard|open)|part-\d+-of-\d+\.parquet")
+_SHARD = re.compile(r"part-\d+-of-(?P<count>\d+)\.parquet")
+_OURS = re.compile(rf"run-\d+-\d+\.(shard|open)|{_SHARD.pattern}")
 
 
 class Counts(NamedTuple):
@@ -41,53 +40,50 @@ class Counts(NamedTuple):
     skipped: int
 
 
-def _mark(path: Path) -> dict[str, Any]:
+def _mark(path: AnyPath) -> dict[str, Any]:
     """What we wrote in a shard's footer. It is empty for a Parquet file that is not ours."""
-    return read_mark(pyarrow.parquet.read_metadata(path), path) or {}
+    return read_mark(read_footer(path), path) or {}
 
 
-def _total(shards: Sequence[Path]) -> Counts:
-    marks = list(map(_mark, shards))
+def _total(marks: Sequence[dict[str, Any]]) -> Counts:
     return Counts(*(sum(mark[name] for mark in marks) for name in Counts._fields))
 
 
-def encode_corpus(files: Sequence[File], mapper: Mapper, out: Path, progress: Progress, *, ray: bool) -> Counts:
-    out = out.expanduser().resolve()
-    staging = out.with_name(f".{out.name}.partial")
-    job = _job(files, mapper, staging)
-    is_empty_folder = out.is_dir() and not any(out.iterdir())
-    if out.exists() and not is_empty_folder:
+def encode_corpus(files: Sequence[File], mapper: Mapper, out: AnyPath, progress: Progress, *, ray: bool) -> Counts:
+    output = output_at(out)
+    job = _job(files, mapper, output.staging)
+    output.take_back(partial(_are_some_shards_of, job))
+    out = output.out
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         return _counts_of_finished(out, job)
-    if os.path.ismount(out) or out == Path.cwd():
-        raise ValueError(f"The finished corpus takes the place of {out}, which is in use. Name a folder inside it.")
-
-    staging.mkdir(parents=True, exist_ok=True)
-    for path in staging.iterdir():
-        if not _OURS.fullmatch(path.name):
-            raise _in_the_way(path)
-    try:
-        with FileLock(staging / _LOCK, timeout=0):
-            _take_over(job)
-            runs = runs_of(files)
-            write_runs = _write_on_ray if ray else _write_here
-            write_runs(job, runs, progress)
-            shards = [path for run in runs for path in staged_shards(job, run)]
-            counts = _total(shards)
-            for place, path in enumerate(shards):
-                path.rename(staging / shard_name(place, len(shards)))
-            staging.rename(out)
-    except Timeout:
-        raise FileExistsError(f"Another `tokdata encode` is writing {out}.") from None
-    (out / _LOCK).unlink(missing_ok=True)
-    return counts
+    with output.claimed():
+        _take_over(job)
+        runs = runs_of(files)
+        write_runs = _write_on_ray if ray else _write_here
+        write_runs(job, runs, progress)
+        shards = [path for run in runs for path in staged_shards(job, run)]
+        marks = list(map(_mark, shards))
+        # A store has no locks, so a second job may have replaced some of this one's shards.
+        if not all(_is_of_job(mark, job) for mark in marks) or sum(mark["is_last"] for mark in marks) != len(runs):
+            raise FileExistsError(f"Another `tokdata encode` is writing {out}.")
+        output.publish({shard_name(place, len(shards)): path for place, path in enumerate(shards)})
+    return _total(marks)
 
 
-def _counts_of_finished(out: Path, job: Job) -> Counts:
+def _are_some_shards_of(job: Job, paths: Sequence[AnyPath]) -> bool:
+    """Whether the files are shards of this job's corpus, and not all of them."""
+    counts = {match["count"] if (match := _SHARD.fullmatch(path.name)) else None for path in paths}
+    if len(counts) != 1 or (count := counts.pop()) is None or len(paths) == int(count):
+        return False
+    return all(_is_of_job(_mark(path), job) for path in paths)
+
+
+def _counts_of_finished(out: AnyPath, job: Job) -> Counts:
     """Something is at `out` already, which is fine only if this very job wrote it."""
     shards = complete_shards(out) if out.is_dir() else []
     marks = list(map(_mark, shards))
     if marks and all(_is_of_job(mark, job) for mark in marks):
-        return _total(shards)
+        return _total(marks)
     if marks and all(mark.get("job") == job.identity["job"] for mark in marks):
         raise FileExistsError(
             f"The files have been replaced or touched since {out} was encoded from them, and it is never "
@@ -96,7 +92,7 @@ def _counts_of_finished(out: Path, job: Job) -> Counts:
     raise FileExistsError(f"{out} holds something else, and is never overwritten. Choose a new or empty folder.")
 
 
-def _job(files: Sequence[File], mapper: Mapper, staging: Path) -> Job:
+def _job(files: Sequence[File], mapper: Mapper, staging: AnyPath) -> Job:
     """Settles the columns and their types on the first rows, so that all shards are alike."""
     # A later row may show that a column of digits was text all along.
     selection, pipeline = replace(mapper.selection, as_typed=mapper.selection.keep), mapper.pipeline
@@ -109,7 +105,7 @@ def _job(files: Sequence[File], mapper: Mapper, staging: Path) -> Job:
     schema = pa.schema(kept | {name: column.type for name, column in encoded.columns.items()})
     if columns.row_data.labels is not None:
         mapper.label_type(columns.row_data.labels)
-    if columns.classes is not None:
+    if columns.classes is not None and pa.types.is_integer(schema.field("labels").type):
         features = {"labels": class_label(list(map(str, columns.classes)))}
         schema = schema.with_metadata({"huggingface": json.dumps({"info": {"features": features}})})
     identity = {"job": job_digest(files, pipeline, mapper.selection), "changes": changes_digest(files)}
@@ -139,13 +135,17 @@ def _is_of_job(mark: dict[str, Any], job: Job) -> bool:
     return mark.get("job") == job.identity["job"] and changes == job.identity["changes"]
 
 
-def _in_the_way(path: Path) -> FileExistsError:
+def _in_the_way(path: AnyPath) -> FileExistsError:
     return FileExistsError(f"{path} is in the way of the unfinished shards. Move it, or choose another --out.")
 
 
 def _take_over(job: Job) -> None:
     """Keep the whole shards that an earlier attempt at this job left, and drop the rest of what it wrote."""
-    for path in [path for path in job.staging.iterdir() if path.name != _LOCK]:
+    paths = [path for path in job.staging.iterdir() if path.name != LOCK]
+    for path in paths:
+        if not _OURS.fullmatch(path.name):
+            raise _in_the_way(path)
+    for path in paths:
         if path.suffix == ".open":  # It was still being written.
             path.unlink()
             continue
@@ -153,7 +153,7 @@ def _take_over(job: Job) -> None:
         if not mark:
             raise _in_the_way(path)
         if _is_of_job(mark, job):
-            path.rename(job.staging / mark["name"])
+            rename(path, job.staging / mark["name"])
         else:
             path.unlink()
 

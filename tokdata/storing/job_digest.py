@@ -24,6 +24,8 @@ def job_digest(files: Sequence[File], pipeline: Pipeline, selection: Selection) 
         f"({stamps!r}, {library.config!r}, {_settings_text(pipeline.settings)}, {_selection_text(selection)}, "
         f"{library.split_special_tokens!r})"
     )
+    if any(file.options.given() for file in files):
+        text += repr([sorted(file.options.given().items()) for file in files])
     return hashlib.sha256(text.encode()).hexdigest()
 
 

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +16,9 @@ from tokdata.core.messages import rows_from
 from tokdata.pipeline.rows import Rows
 from tokdata.source.files.file import Chunk, File
 from tokdata.source.files.json_shape import count_keys
-from tokdata.source.files.shards import FORMAT_VERSION, MARK_KEY, read_mark
+from tokdata.source.files.shards import FORMAT_VERSION, MARK_KEY, read_footer, read_mark
 from tokdata.source.late import PartSelector
+from tokdata.source.remote.path import AnyPath, RemotePath
 from tokdata.storing.mapper import Mapper
 
 SHARD_BYTES = 256 << 20
@@ -74,7 +74,7 @@ class Job(NamedTuple):
     mapper: Mapper
     selector: PartSelector
     schema: pa.Schema
-    staging: Path
+    staging: AnyPath
     identity: dict[str, str]
     """Digests of all that decides the output."""
     tokenizer: str
@@ -82,7 +82,7 @@ class Job(NamedTuple):
     def write(self, run: Run) -> Iterator[float]:
         """Yields the bytes of input read so far."""
         shards = staged_shards(self, run)
-        last = read_mark(pyarrow.parquet.read_metadata(shards[-1]), shards[-1]) if shards else None
+        last = read_mark(read_footer(shards[-1]), shards[-1]) if shards else None
         if last and last["is_last"]:
             yield sum(file.size for file in run.files)
             return
@@ -151,17 +151,17 @@ class Job(NamedTuple):
             )
 
 
-def staged_shards(job: Job, run: Run) -> list[Path]:
-    shards = list[Path]()
+def staged_shards(job: Job, run: Run) -> list[AnyPath]:
+    shards = list[AnyPath]()
     while (path := job.staging / f"run-{run.number}-{len(shards)}.shard").exists():
         shards.append(path)
     return shards
 
 
 @contextmanager
-def _shard_writer(path: Path, schema: pa.Schema) -> Iterator[pyarrow.parquet.ParquetWriter]:
+def _shard_writer(path: AnyPath, schema: pa.Schema) -> Iterator[pyarrow.parquet.ParquetWriter]:
     """A writer whose file gets the name `path` only when it is whole and on the disk."""
-    with atomic_write(path, ".open") as file:
+    with path.atomic_write(".open") if isinstance(path, RemotePath) else atomic_write(path, ".open") as file:
         writer = pyarrow.parquet.ParquetWriter(
             file, schema, compression="zstd", use_dictionary=["input_ids.list.element"], write_statistics=False
         )

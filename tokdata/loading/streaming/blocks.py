@@ -45,7 +45,7 @@ class BlockMaker:
         return self._recipe.packer.pack_all(block) if self._recipe.packer else block
 
     def _encoded(self, portion: Portion) -> Encoded:
-        columns, rows, first, file = portion
+        columns, rows, first, file, _ = portion
         recipe = self._recipe
         if recipe.packer:
             recipe.packer.check_columns(columns)
@@ -55,7 +55,7 @@ class BlockMaker:
         assert row_data.numbers is not None
         kept = row_data.kept
         if file and recipe.parts.names_files:
-            kept = kept | {SOURCE_FILE: ColumnPicker([str(file.path)] * block.size)}
+            kept = kept | {SOURCE_FILE: ColumnPicker([file.path] * block.size)}
         return block._replace(row_data=row_data._replace(kept=kept, numbers=row_data.numbers + first))
 
     def _check_transform_repeats(self, portion: Portion, seed: int) -> None:

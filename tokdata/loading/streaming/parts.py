@@ -16,7 +16,7 @@ from tokdata.core.messages import excerpt, rows_from
 from tokdata.core.ragged import Array
 from tokdata.source.columns import Columns
 from tokdata.source.files import limits
-from tokdata.source.files.file import File
+from tokdata.source.files.file import Bookmark, File
 from tokdata.source.files.whole import first_chunk
 from tokdata.source.fingerprint import data_fingerprint
 from tokdata.source.late import PartSelector, SearchLimitError, Select, search_files
@@ -33,6 +33,8 @@ class Portion(NamedTuple):
     first: int = 0
     """The number, in its file or iterable, of the columns' first row."""
     file: File | None = None
+    next: Bookmark | None = None
+    """Where the next portion of its part starts, if the source can go there directly."""
 
 
 class Parts:
@@ -51,7 +53,7 @@ class Parts:
     def begin(self) -> None:
         """Called as each pass starts."""
 
-    def read(self, part: int) -> Iterator[Portion]:
+    def read(self, part: int, start: Bookmark | None = None) -> Iterator[Portion]:
         raise NotImplementedError
 
 
@@ -68,12 +70,12 @@ class FileParts(Parts):
         self.data = digest(data_fingerprint(self.head, self.head.rows), *self.sizes)
         self.names_files = len(found) > 1
 
-    def read(self, part: int) -> Iterator[Portion]:
+    def read(self, part: int, start: Bookmark | None = None) -> Iterator[Portion]:
         file, own = self._parts[part]
-        for chunk in file.chunks(self.selection.columns_to_read(), own):
+        for chunk in file.chunks(self.selection.columns_to_read(), own, start):
             with rows_from(chunk.first, file.path):
                 columns = self._selector.later(chunk, chunk.count)
-            yield Portion(columns, columns.rows, chunk.first, file)
+            yield Portion(columns, columns.rows, chunk.first, file, chunk.next)
 
 
 class TableParts(Parts):
@@ -86,7 +88,7 @@ class TableParts(Parts):
         self.sizes = [int(columns.weights(rows).sum()) for rows in self._stretches]
         self.data = data_fingerprint(columns, columns.rows)
 
-    def read(self, part: int) -> Iterator[Portion]:
+    def read(self, part: int, start: Bookmark | None = None) -> Iterator[Portion]:
         self._columns.check_unchanged(self._stretches[part])
         yield Portion(self._columns, self._stretches[part])
 
@@ -140,7 +142,7 @@ class IterableParts(Parts):
             )
         self._begun.values[0] = 1
 
-    def read(self, part: int) -> Iterator[Portion]:
+    def read(self, part: int, start: Bookmark | None = None) -> Iterator[Portion]:
         selector, tables = PartSelector(self._select, self.selection), _Lookahead(self._tables())
         for table, first, count in tables:
             with rows_from(first):

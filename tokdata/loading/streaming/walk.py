@@ -7,7 +7,7 @@ takes its rank's items from each block, and gathers blocks into a buffer, which 
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, repeat
+from itertools import repeat
 from operator import length_hint
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from tokdata.pipeline.encoded import Encoded
 from tokdata.pipeline.lazy_items import StreamItem
 from tokdata.planning.order import numbered, seed_of, shuffle
 from tokdata.planning.shares import Share, deal, runs_of
+from tokdata.source.files.file import Bookmark, Offset
 
 _RUNS_AT_ONCE = 8
 _GOLDEN_RATIO = 0x9E3779B9
@@ -39,6 +40,24 @@ class Sharing(NamedTuple):
     """Whether a rank with fewer items than another makes up for them with fillers."""
 
 
+class _Mark(NamedTuple):
+    """Where a block of a run starts, so that a resume need not read the blocks before it."""
+
+    part: int = 0
+    """Counted within the run."""
+    rows: int = 0
+    """How many of the run's usable rows come before it."""
+    bookmark: Bookmark | None = None
+
+    def as_numbers(self) -> list[int]:
+        assert self.bookmark is not None
+        return [self.part, self.rows, self.bookmark.row, *(self.bookmark.offset or ())]
+
+    @classmethod
+    def of_numbers(cls, part: int, rows: int, row: int, *offset: int) -> "_Mark":
+        return cls(part, rows, Bookmark(row, Offset(*offset) if offset else None))
+
+
 @dataclass
 class _Reader:
     """How far one share has been read, in blocks, and in the items that they held for all ranks."""
@@ -47,6 +66,21 @@ class _Reader:
     """The share's place in this pass's order."""
     blocks: int = 0
     items: int = 0
+    mark: _Mark | None = None
+    """Where its next block starts, if the source can go there directly."""
+
+    def as_numbers(self) -> list[int]:
+        return [self.turn, self.blocks, self.items, *(self.mark.as_numbers() if self.mark else ())]
+
+    @classmethod
+    def of_numbers(cls, turn: int, blocks: int, items: int, *mark: int) -> "_Reader":
+        return cls(turn, blocks, items, _Mark.of_numbers(*mark) if mark else None)
+
+
+class _Block(NamedTuple):
+    number: int
+    items: Encoded
+    next: _Mark | None
 
 
 class Walk:
@@ -79,7 +113,7 @@ class Walk:
             "opened": 0, "readers": [], "counts": [0] * self._ranks, "buffer": 0, "offset": 0, "check": None,
         }  # fmt: skip
         self._opened, self._counts = self._start["opened"], np.array(self._start["counts"])
-        self._readers = deque(self._open(_Reader(*numbers)) for numbers in self._start["readers"])
+        self._readers = deque(self._open(_Reader.of_numbers(*numbers)) for numbers in self._start["readers"])
         self._spare: Encoded | None = None
         """The item that fillers repeat."""
         # The current buffer's size, and the positions in it that have not gone out yet.
@@ -94,7 +128,7 @@ class Walk:
             self._recipe.parts.begin()
         number, offset, check = (self._start[name] for name in ("buffer", "offset", "check"))
         while True:
-            readers = [[reader.turn, reader.blocks, reader.items] for reader, _ in self._readers]
+            readers = [reader.as_numbers() for reader, _ in self._readers]
             start = {"opened": self._opened, "readers": readers, "counts": self._counts.tolist(), "buffer": number}
             buffer = self._next_buffer(number)
             found = None if buffer is None else _fingerprint(buffer)
@@ -135,11 +169,11 @@ class Walk:
             return []
         self._counts[self._rank] += count
         if self._spare is None:  # The first share was empty, or was read before a resume.
-            blocks = (block for turn in range(len(self._shares)) for _, block in self._blocks(_Reader(turn)))
+            blocks = (block.items for turn in range(len(self._shares)) for block in self._blocks(_Reader(turn)))
             self._spare = next(block for block in blocks if block.size)
         return [self._spare.take(np.zeros(count, np.int64)).compact().as_fillers()]
 
-    def _open(self, reader: _Reader) -> tuple[_Reader, Iterator[tuple[int, Encoded]]]:
+    def _open(self, reader: _Reader) -> tuple[_Reader, Iterator[_Block]]:
         return reader, self._blocks(replace(reader))
 
     def _next_block(self) -> Encoded | None:
@@ -155,7 +189,7 @@ class Walk:
             if (numbered_block := next(blocks, None)) is None:
                 continue
             self._readers.append((reader, blocks))
-            number, block = numbered_block
+            number, block, reader.mark = numbered_block
             count = block.size
             owners = (np.arange(count) + self._first_owner(reader, number)) % self._ranks
             reader.blocks, reader.items = number + 1, reader.items + count
@@ -170,37 +204,41 @@ class Walk:
         # Multiples of the golden ratio spread evenly, also for a worker that sees only every second or third block.
         return run + (block * _GOLDEN_RATIO & 0xFFFFFFFF) * self._ranks // 0x100000000
 
-    def _blocks(self, start: _Reader) -> Iterator[tuple[int, Encoded]]:
-        """The blocks that are left of a share, each with its number."""
+    def _blocks(self, start: _Reader) -> Iterator[_Block]:
+        """The blocks that are left of a share."""
         share = self._shares[start.turn]
-        for number, portions in enumerate(self._groups(Share(share.run) if self._deals_blocks else share)):
+        groups = self._groups(Share(share.run) if self._deals_blocks else share, start.mark or _Mark())
+        for number, (portions, mark) in enumerate(groups, start.blocks if start.mark else 0):
             if self._deals_blocks and number % share.step != share.start:
                 continue
             # Fillers repeat the first item of all, which a resumed pass must find again to make the same last buffer.
-            needs_spare = self._fills and self._spare is None and start.turn == 0
+            needs_spare = self._fills and self._spare is None and start.turn == 0 and start.mark is None
             if number < start.blocks and not needs_spare:
                 continue
             block = self._block_maker.block_of(portions, (share.run, share.start, number))
             if needs_spare and block.size:
                 self._spare = block.take(np.zeros(1, np.int64)).compact()
             if number >= start.blocks:
-                yield number, block
+                yield _Block(number, block, mark)
 
-    def _groups(self, share: Share) -> Iterator[list[Portion]]:
-        """Portions, as many together as packing needs. They are known without tokenizing, so skipping is cheap."""
-        group, size, seen = list[Portion](), 0, 0
-        for portion in chain.from_iterable(map(self._recipe.parts.read, self._runs[share.run])):
-            if self._recipe.parts.has_one_reader and portion.first == 0:
-                self._check_first_rows(portion)
-            rows, seen = portion.rows[(share.start - seen) % share.step :: share.step], seen + len(portion.rows)
-            if len(rows):
-                group.append(portion._replace(rows=rows))
-                size += portion.columns.weights(rows).sum() if self._least_bytes else 0
-                if size >= self._least_bytes:
-                    yield group
-                    group, size = [], 0
+    def _groups(self, share: Share, start: _Mark) -> Iterator[tuple[list[Portion], _Mark | None]]:
+        """Portions, as many together as packing needs, and where the next group starts. Nothing is tokenized yet."""
+        group, size, seen, mark = list[Portion](), 0, start.rows, None
+        parts, run = self._recipe.parts, self._runs[share.run]
+        for place in range(start.part, len(run)):
+            for portion in parts.read(run[place], start.bookmark if place == start.part else None):
+                if parts.has_one_reader and portion.first == 0:
+                    self._check_first_rows(portion)
+                rows, seen = portion.rows[(share.start - seen) % share.step :: share.step], seen + len(portion.rows)
+                if len(rows):
+                    mark = _Mark(place, seen, portion.next) if portion.next else None
+                    group.append(portion._replace(rows=rows))
+                    size += portion.columns.weights(rows).sum() if self._least_bytes else 0
+                    if size >= self._least_bytes:
+                        yield group, mark
+                        group, size = [], 0
         if group:
-            yield group
+            yield group, mark
 
 
 def _fingerprint(buffer: Encoded) -> str:

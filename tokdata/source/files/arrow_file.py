@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from tokdata.source.files import limits
 from tokdata.source.files.arrow_batches import Header, chunk_sized_tables
-from tokdata.source.files.file import Chunk, File, Rows, Wanted
+from tokdata.source.files.file import Chunk, File, Offset, Rows, Wanted
+from tokdata.source.remote.path import RemotePath
 from tokdata.source.table import open_table
 
 _FILE_FORMAT_MAGIC = b"ARROW1"
@@ -42,23 +43,24 @@ class FeatherFile(File):
         self._header = Header.of(reader.schema)
         return reader.schema, batches
 
-    def _content(self) -> bytes | mmap.mmap:
-        """The whole file. A large one is memory-mapped, since a single record batch may fill all of it."""
+    def _read(self, wanted: Wanted, part: int | None, start: Offset | None) -> Iterator[Rows]:
         with self.opened() as (content, _):
-            if self.codec is None and self.size >= limits.MAPPED_FROM:
-                return mmap.mmap(content.fileno(), 0, access=mmap.ACCESS_READ)
-            return content.read()
-
-    def _read(self, wanted: Wanted, part: int | None) -> Iterator[Rows]:
-        content = self._content()
-        schema, batches = self._open_batches(pa.BufferReader(content))
-        bytes_read = 0
-        for table in chunk_sized_tables(batches, schema):
-            bytes_read += table.nbytes
-            yield Rows(open_table(table), len(table), min(bytes_read / len(content), 1))
-            if isinstance(content, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-                # Otherwise the pages that have been read would go on counting as this process's memory.
-                content.madvise(mmap.MADV_DONTNEED)
+            mapped = None
+            if self.codec is None and isinstance(self.location, RemotePath):
+                source = pa.PythonFile(content, "r")
+            elif self.codec is None and self.size >= limits.MAPPED_FROM:  # One record batch may fill all of the file.
+                mapped = mmap.mmap(content.fileno(), 0, access=mmap.ACCESS_READ)
+                source = pa.BufferReader(mapped)
+            else:
+                source = pa.BufferReader(content.read())
+            size, bytes_read = source.size(), 0
+            schema, batches = self._open_batches(source)
+            for table in chunk_sized_tables(batches, schema):
+                bytes_read += table.nbytes
+                yield Rows(open_table(table), len(table), min(bytes_read / size, 1))
+                if mapped is not None and hasattr(mmap, "MADV_DONTNEED"):
+                    # Otherwise the pages that have been read would go on counting as this process's memory.
+                    mapped.madvise(mmap.MADV_DONTNEED)
 
 
 class ArrowFile(FeatherFile):
@@ -67,7 +69,7 @@ class ArrowFile(FeatherFile):
     def mapped(self) -> Chunk:
         """All of its rows as one chunk, which is memory-mapped from the file."""
         with self.named_errors():
-            schema, batches = self._open_batches(pa.memory_map(str(self.path)))
+            schema, batches = self._open_batches(pa.memory_map(str(self.location)))
             table = pa.Table.from_batches(batches, schema)
         self.check_unchanged()
         return Chunk(self, Rows(open_table(table), len(table), 1.0), first=0)

@@ -26,7 +26,7 @@ from tokdata.source.values import Column
 
 _HOLDS_JSON = {b"json": b""}
 """The metadata of a field whose values fit no Arrow type, and so are stored as JSON text."""
-_ENTRY_FORMAT = 2
+_ENTRY_FORMAT = 3
 
 
 def bundles_of(files: Sequence[File], size: int) -> list[list[File]]:
@@ -54,7 +54,7 @@ def _fraction_from(path: str) -> float:
 def cached_chunks(files: Sequence[File], wanted: Wanted) -> list[list[Chunk]]:
     """For each file of a bundle, its chunks, mapped from the cache. A missing or outdated entry is written first."""
     folder = cache_folder()
-    path = folder / f"{digest(files[0].stamp.path, wanted)}.arrow"
+    path = folder / f"{digest(files[0].stamp.path, files[0].options, wanted)}.arrow"
     state = _state_digest(files)
     entry = _open_if_current(path, state)
     if entry is None:
@@ -77,7 +77,7 @@ def _own_version() -> str:
 def _state_digest(files: Sequence[File]) -> bytes:
     """A digest that changes when any of the files changes, or when tokdata does."""
     stamps = [(file.stamp.path, file.stamp.size, file.stamp.modified_ns, file.stamp.changed_ns) for file in files]
-    return digest(stamps, _own_version(), _ENTRY_FORMAT).encode()
+    return digest(stamps, [file.options for file in files], _own_version(), _ENTRY_FORMAT).encode()
 
 
 def _open_if_current(path: Path, state: bytes) -> pa.MemoryMappedFile | None:

@@ -3,189 +3,237 @@
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from tokdata.core.messages import excerpt
-from tokdata.source.files.blocks import Block, blocks, last_line_end, start_of
-from tokdata.source.files.file import File, Rows, Wanted
+from tokdata.source.base_table import normalized_name
+from tokdata.source.files.csv_header import shows_a_header, starts_with_a_title
+from tokdata.source.files.csv_values import typed_cells
+from tokdata.source.files.file import Offset, Rows, Wanted
+from tokdata.source.files.quoting import QUOTED_CELL, Quoting, first_opening_quote, matched_length, quotes_enclose_cells
+from tokdata.source.files.text_file import Block, TextFile, last_line_end
 from tokdata.source.table import open_table
 from tokdata.source.values import Column
 
-_SEPARATORS = b",;\t|"
-# `++` and `*+` never give back what they have matched, so no input makes these patterns slow.
-_QUOTED_CELL = rb'"(?:[^"]++|"")*+"'
+_SEPARATORS = ",;\t|"
 _BLANK_LINES = re.compile(rb"(?:[ ,;\t|]*+[\r\n])*+")
-_ONE_ROW = re.compile(rb"(?:%s|[^\r\n])*+" % _QUOTED_CELL)
-_USUAL_NAMES = {"text", "smiles", "sentence"}
-
-_SAMPLE_ROWS = 256
-_MISSING_SPELLINGS = ["", "na", "n/a", "#n/a", "nan", "null", "none"]
-# A leading zero marks a code, and more than 18 digits an identifier. Parsing either as a number would change it.
-_INTEGER = r"[+-]?(0|[1-9]\d{0,17})"
-_FLOAT = rf"({_INTEGER}(\.\d*)?|[+-]?\.\d+)(e[+-]?\d+)?|[+-]?inf"
-_BOOLEAN = "true|false"
+_SEPARATOR_LINE = re.compile(rb'"?sep=([ -~\t])"?[ ,;\t|]*+(?:\r\n|\n|\r)', re.IGNORECASE)
+"""Excel reads the separator from such a first line."""
+_ONE_ROW = re.compile(rb"(?:%s|[^\r\n])*+" % QUOTED_CELL)
+_ONE_LINE = re.compile(rb"[^\r\n]*+")
+_QUOTING_SAMPLE_BYTES = 256 << 10
 
 
-class CsvFile(File):
+class _Start(NamedTuple):
+    skipped_bytes: int
+    first_row: bytes
+    """The first that is not blank, without its line break. It is empty if all are blank."""
+    separator: str
+
+
+class CsvFile(TextFile):
+    takes_options = (*TextFile.takes_options, "columns", "separator", "quotes", "decimal")
     _usual_separator = ","
+    _if_a_row_never_ends = "Look for a quote that is never closed, or raise max_row_bytes."
 
     @cached_property
-    def _header(self) -> bytes:
-        """The first row that is not blank, without its line break. It is empty if all are blank."""
-        start = _without_leading_blank_lines(start_of(self))
-        return start[: _matched_length(_ONE_ROW, start)]
+    def _start(self) -> _Start:
+        content = self.first_bytes()
+        skipped, separator = self._end_of_skipped_lines(content), self.options.separator
+        if declared := _SEPARATOR_LINE.match(content, skipped):
+            skipped, separator = declared.end(), separator or declared[1].decode()
+        content = _without_leading_blank_lines(content[skipped:])
+        first_row = content[: matched_length(_ONE_LINE if self.options.quotes is False else _ONE_ROW, content)]
+        return _Start(skipped, first_row, separator or self._separator_in(first_row))
 
     @cached_property
-    def _separator(self) -> str:
-        """The separator that the header has most often outside quotes, or the usual one if it has none."""
-        unquoted = re.sub(_QUOTED_CELL, b"", self._header)
-        if any(separator in unquoted for separator in _SEPARATORS):
-            return chr(max(_SEPARATORS, key=unquoted.count))
-        return self._usual_separator
+    def _skipped_bytes(self) -> int:
+        return self._start.skipped_bytes
 
-    def _read(self, wanted: Wanted, part: int | None) -> Iterator[Rows]:
-        if not self._header:
+    def _separator_in(self, first_row: bytes) -> str:
+        """The one that gives as many cells as there are `columns`, or else the one that the header has most often."""
+        unquoted = re.sub(QUOTED_CELL, b"", first_row)
+        counts = {separator: unquoted.count(separator.encode()) for separator in self._usual_separator + _SEPARATORS}
+        if self._usual_separator == "\t" and (b"\t" in first_row or self.options.columns):
+            return "\t"
+        if self.options.columns:
+            wanted = len(self.options.columns) - 1
+            return next((own for own, count in counts.items() if count == wanted), self._usual_separator)
+        return max(counts, key=counts.__getitem__)
+
+    @cached_property
+    def _names(self) -> list[str]:
+        if self.options.columns:
+            return list(self.options.columns)
+        names: list[str] = self._parse(self._start.first_row, None, self.options.quotes is not False).column_names
+        return names
+
+    def _has_quoted_cells(self, content: bytes) -> bool:
+        """Whether quotes enclose cells, as far as that matters for some whole lines of the file."""
+        if self.options.quotes is not None:
+            return self.options.quotes
+        if self._start.separator != "\t":
+            return True
+        return first_opening_quote(content) >= 0 and self._tsv_has_quoted_cells
+
+    @cached_property
+    def _tsv_has_quoted_cells(self) -> bool:
+        """It goes by the lines from the first cell that opens with a quote on, wherever in the file that is."""
+        if not self.options.columns and first_opening_quote(self._start.first_row) >= 0:
+            return True
+        sample, line, reaches_the_end = b"", 1, True
+        for block in self.blocks():
+            if sample:
+                sample += block.content
+            elif (at := first_opening_quote(block.content)) >= 0:
+                line_start = max(block.content.rfind(b"\n", 0, at), block.content.rfind(b"\r", 0, at)) + 1
+                sample, line = block.content[line_start:], block.line_at(at)
+            if len(sample) > _QUOTING_SAMPLE_BYTES:
+                end = _ONE_LINE.match(sample, _QUOTING_SAMPLE_BYTES)
+                sample, reaches_the_end = sample[: end.end() if end else None], False
+                break
+        encloses = quotes_enclose_cells(sample, len(self._names), reaches_the_end=reaches_the_end)
+        if encloses is None:
+            raise ValueError(
+                f"From line {line} on, it is unclear whether the quotes in {self.path} enclose cells or are part of "
+                f"the text. Pass {self.call_with(quotes=False)} if they are text, and quotes=True if they enclose "
+                'cells and are doubled inside them. A file that writes \\" must be read with pandas and escapechar=.'
+            )
+        return encloses
+
+    def _read(self, wanted: Wanted, part: int | None, start: Offset | None) -> Iterator[Rows]:
+        if not self._start.first_row:
             return
-        quoting = _Quoting(self._separator)
-        is_first = True
-        for block in blocks(self, quoting.last_row_end):
+        quoting = Quoting(self._start.separator)
+
+        def last_row_end(block: Block) -> int:
+            return quoting.last_row_end(block) if self._has_quoted_cells(block.content) else last_line_end(block)
+
+        is_first = start is None
+        for block in self.blocks(start, last_row_end):
+            content, has_quotes = block.content, self._has_quoted_cells(block.content)
             # No row counts as complete after a stray quote, so that quote always ends up in the file's rest.
-            if block.is_rest:
+            if block.is_rest and has_quotes:
                 self._check_quotes(block, quoting)
             if is_first:
-                content = _without_leading_blank_lines(block.content)
+                content = _without_leading_blank_lines(content)
                 if not content:
                     continue
-            else:
-                content = self._header + b"\n" + block.content
-            table = self._parse(content)
+                if not self.options.columns:
+                    content = content[len(self._start.first_row) :]
+            table = self._parse(content, self._names, has_quotes)
             if table.num_columns == 1:
                 table = table.filter(pc.invert(pc.utf8_is_space(table[0])))
-            self._check_no_title(table, is_first)
+            self._check_first_line(table, is_first)
             table = _without_empty_rows(table)
             is_first = False
-            yield Rows(open_table(table), len(table), block.progress)
+            yield block.as_rows(open_table(table), len(table))
 
-    def _check_quotes(self, block: Block, quoting: "_Quoting") -> None:
+    def _check_quotes(self, block: Block, quoting: Quoting) -> None:
         """Refuses a stray quote. pyarrow would let it swallow the rows after it, and say nothing."""
-        end = quoting.last_cell_end(block)
+        end = quoting.last_cell_end(block.content)
         if end < len(block.content):
             raise ValueError(
-                f"{self.path}, line {block.line_at(end)}: a cell opens with a quote but does not end with "
-                'one. Put the whole cell in quotes, and double the quotes inside it ("").'
+                f"{self.path}, line {block.line_at(end)}: a cell opens with a quote but does not end with one. If "
+                f"quotes are ordinary text in this file, pass {self.call_with(quotes=False)}. Otherwise put the whole "
+                f'cell in quotes, and double the quotes inside it ("").{self._if_headerless()}'
             )
 
-    def _parse(self, content: bytes) -> pa.Table:
-        """Parses whole rows, of which the first is the header, into columns of strings. An empty cell is null."""
+    def _parse(self, content: bytes, names: list[str] | None, has_quotes: bool) -> pa.Table:
+        """Parses whole rows into columns of strings, with null for an empty cell. With no `names`, it is a header."""
+        separator = self._start.separator
         parse_options = pyarrow.csv.ParseOptions(
-            delimiter=self._separator, newlines_in_values=True, invalid_row_handler=_skip_if_blank
+            delimiter=separator,
+            quote_char='"' if has_quotes else False,
+            newlines_in_values=has_quotes,
+            invalid_row_handler=_skip_if_blank,
         )
         # In one block a row may have any length. Without threads, no thread pool is left running before a fork.
-        read_options = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(content) + 2)
+        read_options = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(content) + 3, column_names=names)
+        as_strings = pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(names or (), pa.large_string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+            check_utf8=False,  # Each block has been checked.
+        )
         try:
-            names = pyarrow.csv.read_csv(pa.py_buffer(self._header + b"\n"), read_options, parse_options).column_names
-            as_strings = pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.large_string()),
-                null_values=[""],
-                strings_can_be_null=True,
-                quoted_strings_can_be_null=False,
-            )
-            return pyarrow.csv.read_csv(pa.py_buffer(content + b"\n"), read_options, parse_options, as_strings)
+            return pyarrow.csv.read_csv(pa.py_buffer(b"\n%b\n" % content), read_options, parse_options, as_strings)
         except pa.ArrowInvalid as error:
+            header = excerpt(self._start.first_row.decode(errors="replace"))
+            shape = f"the {len(names)} columns that columns= names" if self.options.columns and names else None
             raise ValueError(
-                f"{self.path} is not a table with the header {excerpt(self._header.decode())}: {str(error)[:160]!r}. "
-                f"Remove any title above the header, and quote cells that hold {self._separator!r}."
+                f"{self.path} is not a table with {shape or f'the header {header}'}: {str(error)[:160]!r}. If there "
+                f"is a title above the header, pass {self.call_with(skip_lines=1)}. If its separator is not "
+                f"{separator!r}, pass separator=. If each whole line is a text, pass format='txt'. Otherwise quote "
+                f"cells that hold {separator!r}.{self._if_headerless()}"
             ) from None
 
-    def _check_no_title(self, table: pa.Table, is_first: bool) -> None:
-        """Refuses a file whose first line looks like a title, with the real header below it."""
+    def _check_first_line(self, table: pa.Table, is_first: bool) -> None:
         names = table.column_names
-        if len(names) > 1:
-            # A spreadsheet saves a title as a row in which only the first cell is filled.
-            has_title = not any(name.strip() for name in names[1:])
-        elif is_first and names[0].casefold() not in _USUAL_NAMES:
-            has_title = any(cell.casefold() in _USUAL_NAMES for cell in table[0][:2].to_pylist())
-        else:
-            has_title = False
-        if has_title:
+        if not self.options.columns:
+            if starts_with_a_title(table, is_first_block=is_first):
+                raise ValueError(
+                    f"{self.path} starts with a title, {excerpt(names[0])}. Leave out the lines above the header, as "
+                    f"in {self.call_with(skip_lines=self.options.skip_lines + 1)}.{self._if_headerless()}"
+                )
+        elif is_first and len(table):
+            first_row = [normalized_name(column[0].as_py()) for column in table.columns]
+            if first_row == list(map(normalized_name, names)):
+                raise ValueError(f"{self.path} has a header with these very names. Leave out columns=.")
+
+    def check_header(self) -> None:
+        if self.options.columns:
+            return
+        chunk = next((chunk for chunk in self.chunks() if chunk.count), None)
+        names = self._names
+        columns = [
+            chunk.text(name) if chunk and names.count(name) == 1 else pa.array([], pa.string()) for name in names
+        ]
+        if not shows_a_header(names, columns, self.typed):
             raise ValueError(
-                f"{self.path} starts with a title, {excerpt(names[0])}. Remove it: the header must come first."
+                f"The first line of {self.path}, {excerpt(self._start.first_row.decode())}, may be a row and not a "
+                f"header. If it is the header, name the column to tokenize with text=.{self._if_headerless()}"
             )
 
+    def _if_headerless(self) -> str:
+        if self.options.columns:
+            return ""
+        width = self._start.first_row.count(self._start.separator.encode()) + 1
+        width = len(vars(self).get("_names", range(width)))  # Parsing the header may be what has failed.
+        example = ["text", "label", *(f"column{number}" for number in range(3, min(width, 8) + 1))][:width]
+        return f" If the file has no header, name its columns in their order, as in {self.call_with(columns=example)}."
+
     def typed(self, column: Column) -> Column:
-        """The column as integers, floats or booleans if every filled cell reads as one, and otherwise as it is."""
-        if len(column) > _SAMPLE_ROWS and self.typed(column[:_SAMPLE_ROWS]).type == column.type:
-            return column  # Its first rows already show that it is text.
-        cells = pc.utf8_lower(pc.utf8_trim_whitespace(column))
-        cells = pc.if_else(pc.is_in(cells, pa.array(_MISSING_SPELLINGS, cells.type)), None, cells)
-        # Spreadsheets use semicolons where the comma is the decimal mark. A point would then group thousands.
-        if self._separator == ";" and not pc.any(pc.match_substring(cells, ".")).as_py():
-            cells = pc.replace_substring(cells, ",", ".")
-        if _all_match(cells, _INTEGER):
-            return pc.utf8_ltrim(cells, "+").cast(pa.int64())
-        if _all_match(cells, _FLOAT):
-            return cells.cast(pa.float64())
-        if _all_match(cells, _BOOLEAN):
-            return cells.cast(pa.bool_())
-        return column
+        return typed_cells(column, self._start.separator, self.options.decimal)
 
     def describe(self) -> str:
-        return f"They are read from the first line of {self.path}."
+        if self.options.columns:
+            return super().describe()
+        return f"They are read from the first line of {self.path}.{self._if_headerless()}"
 
 
 class TsvFile(CsvFile):
     _usual_separator = "\t"
 
 
-class _Quoting:
-    """Finds where rows and cells end, given that a cell in quotes may hold separators and line breaks."""
-
-    def __init__(self, separator: str) -> None:
-        escaped = re.escape(separator.encode())
-        unquoted_cell = rb'(?!")[^%s\r\n]*+' % escaped
-        cell = rb"(?:%s|%s)" % (_QUOTED_CELL, unquoted_cell)
-        line_break = rb"(?:\r\n|\n|\r(?!\Z))"  # A CR in the last byte may be the first half of a CRLF.
-        self._whole_rows = re.compile(rb"(?:%s(?:%s%s)*+%s)*+" % (cell, escaped, cell, line_break))
-        self._whole_cells = re.compile(rb"(?:%s(?:[%s\r\n]|\Z))*+" % (cell, escaped))
-
-    def last_row_end(self, block: Block) -> int:
-        """The position after the block's last complete row."""
-        if b'"' not in block.content:
-            return last_line_end(block)
-        return _matched_length(self._whole_rows, block.content)
-
-    def last_cell_end(self, block: Block) -> int:
-        """The position of the first cell that is wrongly quoted, or the block's length if there is none."""
-        return _matched_length(self._whole_cells, block.content)
-
-
-def _matched_length(pattern: re.Pattern[bytes], content: bytes) -> int:
-    """How many bytes at the start of `content` the pattern matches."""
-    match = pattern.match(content)
-    return match.end() if match else 0
-
-
 def _without_leading_blank_lines(content: bytes) -> bytes:
     """A line counts as blank if it holds nothing but spaces and separators."""
-    return content[_matched_length(_BLANK_LINES, content) :]
+    return content[matched_length(_BLANK_LINES, content) :]
 
 
 def _without_empty_rows(table: pa.Table) -> pa.Table:
     """Drops the rows in which every cell is null."""
+    if any(column.null_count == 0 for column in table.columns):
+        return table
     is_filled = pa.repeat(False, len(table))
     for column in table.columns:
         is_filled = pc.or_(is_filled, column.is_valid())
-    if pc.all(is_filled, min_count=0).as_py():
-        return table  # Filtering would copy it.
     return table.filter(is_filled)
-
-
-def _all_match(cells: pa.ChunkedArray, pattern: str) -> bool:
-    """Whether the pattern matches the whole of every cell that is not null."""
-    return bool(pc.all(pc.match_substring_regex(cells, f"^({pattern})$"), min_count=0).as_py())
 
 
 def _skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:

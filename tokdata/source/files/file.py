@@ -3,14 +3,18 @@
 import lzma
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 
+from tokdata.core.digest import digest
 from tokdata.core.messages import excerpt, listing
 from tokdata.source.base_table import TEXT, Table, matching
 from tokdata.source.changes import Stamp
+from tokdata.source.files.options import ReadingOptions
+from tokdata.source.remote.path import AnyPath, RemotePath
+from tokdata.source.remote.reader import open_for_reading
+from tokdata.source.remote.store import RemoteError
 from tokdata.source.values import Column
 
 CODECS: dict[str, Callable[[IO[bytes]], Any]] = {
@@ -25,6 +29,22 @@ Wanted = Collection[Any] | None
 """The columns that will be asked for, or None for all. A format may read more."""
 
 
+class Offset(NamedTuple):
+    """A place between two rows of a text file, with all that it takes to read the same chunks from there on."""
+
+    position: int
+    read_ahead: int
+    """How many bytes after it had been read already, which decides where the next chunk ends."""
+    line: int
+
+
+class Bookmark(NamedTuple):
+    """The start of a chunk. A format without offsets finds it by reading its part again."""
+
+    row: int
+    offset: Offset | None = None
+
+
 class Rows(NamedTuple):
     """Some consecutive rows, as a format's `_read` gives them."""
 
@@ -32,6 +52,7 @@ class Rows(NamedTuple):
     length: int
     progress: float
     """The share of the file that has been read, from 0 to 1."""
+    after: Offset | None = None
 
 
 class File:
@@ -47,13 +68,18 @@ class File:
     """Whether its first chunk shows all of its columns."""
     default_text = TEXT
     """The column to tokenize if the user names none."""
+    takes_options: tuple[str, ...] = ()
+    """Which options of `Files` apply to it."""
 
-    def __init__(self, path: Path, max_row_bytes: int) -> None:
-        self.path = path
-        self.max_row_bytes = max_row_bytes
-        ending = path.suffix.lower()
+    def __init__(self, location: AnyPath, max_row_bytes: int, options: ReadingOptions, name: AnyPath) -> None:
+        """`location` is where the bytes are. For a download, `name` is where they came from."""
+        self.location = location
+        self.path = str(name)
+        """What messages call it. It holds no credential."""
+        self.max_row_bytes, self.options = max_row_bytes, options
+        ending = name.suffix.lower()
         self.codec = ending if ending in CODECS else None
-        self.stamp = Stamp.of(path)
+        self.stamp = _stamp_of_remote(location) if isinstance(location, RemotePath) else Stamp.of(location)
         self.size = self.stamp.size
         self._columns_found: set[Any] = set()
 
@@ -63,7 +89,15 @@ class File:
         return None
 
     def check_unchanged(self) -> None:
-        self.stamp.check(self.path)
+        if not isinstance(self.location, RemotePath):  # That is checked as its bytes are fetched.
+            self.stamp.check(self.location)
+
+    def call_with(self, **options: Any) -> str:
+        """For a message: the `Files` call that reads this file with some further options."""
+        return self.options.as_call(repr(self.path), **options)
+
+    def check_header(self) -> None:
+        """Raises an error if what was taken for the file's header may be its first row."""
 
     def declared_names(self) -> list[str] | None:
         """Its columns, if the format gives them without any row being read."""
@@ -94,19 +128,29 @@ class File:
         """The number of a part's first row, counted from the start of the file."""
         return 0
 
-    def chunks(self, wanted: Wanted = None, part: int | None = None) -> Iterator["Chunk"]:
-        """Reads one part, or else the whole file. A file with neither rows nor a header gives no chunk."""
+    def chunks(
+        self, wanted: Wanted = None, part: int | None = None, start: Bookmark | None = None
+    ) -> Iterator["Chunk"]:
+        """Reads one part, or else the whole file, from `start` on. With neither rows nor a header, it gives nothing."""
         first = self.first_row(0 if part is None else part)
+        start = start or Bookmark(first)
         self.check_unchanged()
         if self.size == 0:
             return
+        if start.offset is not None:
+            first = start.row
         with self.named_errors():
-            for rows in self._read(wanted, part):
+            for rows in self._read(wanted, part, start.offset):
                 self.check_unchanged()  # Otherwise these rows could be from new content.
-                yield Chunk(self, rows, first)
+                if first >= start.row:
+                    yield Chunk(self, rows, first)
                 first += rows.length
                 self.check_unchanged()  # Otherwise the next read could touch a memory map that has shrunk.
         self.check_unchanged()  # Otherwise a file that was cut short would seem to have ended.
+
+    def first_chunks(self) -> Iterator["Chunk"]:
+        """For a look at the first rows, before it is known which columns are wanted."""
+        return self.chunks()
 
     @contextmanager
     def named_errors(self) -> Iterator[None]:
@@ -118,25 +162,25 @@ class File:
             yield
         except (pa.ArrowException, OSError, EOFError, lzma.LZMAError) as error:
             self.check_unchanged()
-            is_from_the_system = isinstance(error, MemoryError) or bool(getattr(error, "errno", None))
+            is_from_the_system = isinstance(error, MemoryError | RemoteError) or bool(getattr(error, "errno", None))
             if is_from_the_system:
                 raise
             raise ValueError(
                 f"{self.path} is damaged, or is not what its name says: {str(error)[:200]!r}. Replace the file, or "
-                "give it the ending of its real format."
+                "name its real format with format= of Files."
             ) from None
         except (TypeError, ValueError):
             self.check_unchanged()
             raise
 
-    def _read(self, wanted: Wanted, part: int | None) -> Iterator[Rows]:
-        """Parses one part, or the whole file if `part` is None, a chunk at a time. The file is not empty."""
+    def _read(self, wanted: Wanted, part: int | None, start: Offset | None) -> Iterator[Rows]:
+        """Parses one part, or else the whole file, a chunk at a time. `start` is an `after` that it once gave."""
         raise NotImplementedError
 
     @contextmanager
     def opened(self) -> Iterator[tuple[IO[bytes], Callable[[], float]]]:
         """Opens the file. Gives its decompressed content, and a function that returns the share read so far."""
-        with self.path.open("rb") as raw:
+        with open_for_reading(self.location) as raw:
 
             def progress() -> float:
                 return raw.tell() / self.size
@@ -160,6 +204,16 @@ class File:
         return f"It is read from {self.path}."
 
 
+def _stamp_of_remote(path: RemotePath) -> Stamp:
+    if path.size is None:
+        raise ValueError(
+            f"The server of {path} does not say how large it is, so it cannot be shared out or resumed. Use "
+            "TokenizingDataset, which downloads it."
+        )
+    version = int(digest(sorted(path.listed_version.items())), 16)
+    return Stamp(path.identity, path.size, modified_ns=version, changed_ns=0, inode=0, ownership=(0, 0, 0, 0))
+
+
 class Chunk(Table):
     """`count` consecutive rows of a file, from its row `first` on."""
 
@@ -171,6 +225,7 @@ class Chunk(Table):
         self.first = first
         self.count = rows.length
         self.progress = rows.progress
+        self.next = Bookmark(first + rows.length, rows.after)
         self.bare_rows = rows.table.bare_rows
         self.rare = rows.table.rare
         self.default_text = file.default_text
@@ -186,6 +241,9 @@ class Chunk(Table):
     def require(self, name: Any) -> None:
         if not self.matches(name):
             self.file.require(name)
+
+    def check_header(self) -> None:
+        self.file.check_header()
 
     def classes(self, name: Any) -> list[str] | None:
         return self.file.classes(name)

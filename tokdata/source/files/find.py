@@ -1,55 +1,49 @@
-"""Turns paths, globs and folders into files, each with the reader of its format."""
+"""Turns paths, URLs, globs and folders into files, each with the reader of its format."""
 
 import glob
 import json
 import os
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from tokdata.core.messages import excerpt, listing
-from tokdata.source.files.arrow_file import ArrowFile, FeatherFile
-from tokdata.source.files.csv_file import CsvFile, TsvFile
-from tokdata.source.files.file import CODECS, File
-from tokdata.source.files.json_file import JsonFile, JsonLinesFile
-from tokdata.source.files.line_file import LineFile, SmilesFile
+from tokdata.core.threads import for_each
+from tokdata.source.files.file import File
+from tokdata.source.files.formats import reader_by_name, reader_of
+from tokdata.source.files.options import Files
 from tokdata.source.files.parquet_file import ParquetFile
 from tokdata.source.files.shards import complete_shards
+from tokdata.source.remote.downloads import REQUESTS_AT_ONCE, downloaded
+from tokdata.source.remote.path import AnyPath, RemotePath, entries_of
+from tokdata.source.remote.urls import is_url, is_web_url, without_credentials
 
-_READERS: dict[str, type[File]] = {
-    ".csv": CsvFile, ".tsv": TsvFile, ".jsonl": JsonLinesFile, ".ndjson": JsonLinesFile, ".json": JsonFile,
-    ".parquet": ParquetFile, ".arrow": ArrowFile, ".feather": FeatherFile, ".txt": LineFile, ".smi": SmilesFile,
-}  # fmt: skip
 _TABLE_MARKERS = ("_SUCCESS", "_metadata", "_common_metadata")
 """Spark and Dask leave one of these files in a folder that they have written a table to."""
 _LONGEST_FOLDER_NAME = 1000
 _LONGEST_SHOWN_NAME = 300
 
 
-def _reader_for(name: str) -> type[File] | None:
-    """The class that reads a file of this name, going by its ending before any `.gz` or the like."""
-    stem, ending = os.path.splitext(name.lower())
-    if ending in CODECS:
-        _, ending = os.path.splitext(stem)
-    return _READERS.get(ending)
-
-
 def names_files(source: Any) -> bool:
     """Whether a source is a path or a list of paths, as against a list of texts."""
     if not isinstance(source, list | tuple):
-        return isinstance(source, str | os.PathLike)
+        return isinstance(source, str | os.PathLike | Files)
     return all(map(_may_be_a_path, source)) and not all(map(_may_be_a_sentence, source))
 
 
 def _may_be_a_path(entry: object) -> bool:
     """Whether it is a path object, or a string that has a known ending or names a folder of data."""
-    if isinstance(entry, str):
-        return _reader_for(entry) is not None or _is_data_folder(entry)
-    return isinstance(entry, os.PathLike)
+    if not isinstance(entry, str):
+        return isinstance(entry, os.PathLike | Files)
+    if is_url(entry):  # A web address with no known ending is text, which a model may be meant to classify.
+        return not is_web_url(entry) or reader_by_name(without_credentials(entry)) is not None
+    return reader_by_name(entry) is not None or _is_data_folder(entry)
 
 
 def _may_be_a_sentence(entry: object) -> bool:
     """Whether it is a string such as "see notes.txt", which has a space and matches no file."""
-    return isinstance(entry, str) and " " in entry and not glob.glob(entry)
+    return isinstance(entry, str) and " " in entry and not is_url(entry) and not glob.glob(entry)
 
 
 def _is_data_folder(name: str) -> bool:
@@ -60,42 +54,57 @@ def _is_data_folder(name: str) -> bool:
     return (folder / "state.json").is_file() or bool(complete_shards(folder)) or _is_parquet_folder(folder)
 
 
-def find_files(source: Any, max_row_bytes: int) -> list[File]:
-    """The files that a path, a glob, a folder or a list of those stands for, in order."""
-    entries = source if isinstance(source, list | tuple) else [source]
-    files = []
-    for entry in entries:
-        for path in _expand(os.fspath(entry)):
-            reader = _reader_for(path.name)
-            if reader is None:
-                raise ValueError(
-                    f"{path} does not end in one of {' '.join(_READERS)}, with or without {' '.join(CODECS)}. "
-                    "Load it with `datasets` or pandas, and pass that."
-                )
-            files.append(reader(path.absolute(), max_row_bytes))
+def find_files(source: Any, max_row_bytes: int, *, downloads: bool = False) -> list[File]:
+    """The files that a path, a URL, a glob, a folder, a `Files` or a list of those stands for, in order.
+
+    With `downloads`, remote files are read from copies in the cache folder.
+    """
+    found = []
+    for entry in source if isinstance(source, list | tuple) else [source]:
+        given = entry if isinstance(entry, Files) else Files(entry)
+        for name in given.paths:
+            found += [(path, reader_of(path, given.options), given.options) for path in _expand(name, given.filesystem)]
+    remote = [path for path, _, _ in found if isinstance(path, RemotePath)]
+    copies: dict[Any, Path] = dict(downloaded(remote)) if downloads and remote else {}
+    files = [reader(copies.get(path, path), max_row_bytes, options, path) for path, reader, options in found]
+    if remote and not downloads:  # A stream needs every Parquet footer, and each takes a request.
+        for_each(lambda file: file.part_sizes(), files, REQUESTS_AT_ONCE)
     return files
 
 
-def _expand(name: str) -> list[Path]:
+def path_of(name: str, filesystem: Any = None) -> AnyPath:
+    if filesystem is None and name.startswith("file://") and "::" not in name:
+        return Path(url2pathname(urlsplit(name).path))
+    if filesystem is not None or is_url(name):
+        return RemotePath.of(name, filesystem)
+    return Path(os.path.expanduser(name))
+
+
+def _expand(name: str, filesystem: Any) -> list[AnyPath]:
     """The files that one path, glob or folder stands for."""
-    pattern = os.path.expanduser(name)
-    if os.path.isdir(pattern):
-        return _files_of_data_folder(Path(pattern))
-    if os.path.isfile(pattern):
-        return [Path(pattern)]
-    paths = _files_matching(pattern)
+    path = path_of(name, filesystem)
+    matches: list[AnyPath]
+    if isinstance(path, RemotePath):
+        matches = [*path.matches()]
+    elif name and os.path.exists(path):
+        matches = [path.absolute()]
+    else:
+        pattern = str(path) if is_url(name) else os.path.expanduser(name)
+        matches = [Path(match).absolute() for match in sorted(glob.glob(pattern, recursive=True))]
+    is_named_folder = len(matches) == 1 and matches[0].name == path.name and matches[0].is_dir()
+    paths = _files_of_data_folder(matches[0]) if is_named_folder else _files_among(matches)
     if not paths:
-        shown = repr(name) if len(name) < _LONGEST_SHOWN_NAME else excerpt(name)
+        public = without_credentials(name)
+        shown = repr(public) if len(public) < _LONGEST_SHOWN_NAME else excerpt(public)
         raise FileNotFoundError(
             f"The source {shown} is not a file, and matches none. To pass it as text, use {{'text': [...]}}."
         )
     return paths
 
 
-def _files_matching(pattern: str) -> list[Path]:
-    """The files that a glob matches, and those of the data folders that it matches."""
-    matches = [Path(match) for match in sorted(glob.glob(pattern, recursive=True))]
-    matched_files = {match for match in matches if os.path.isfile(match)}
+def _files_among(matches: list[AnyPath]) -> list[AnyPath]:
+    """The files that a glob has matched, and those of the data folders that it has matched."""
+    matched_files = {match for match in matches if match.is_file()}
     # `**` matches both a folder and the files in it, and no file may be read twice.
     included = set(matched_files)
     paths = []
@@ -109,10 +118,10 @@ def _files_matching(pattern: str) -> list[Path]:
     return paths
 
 
-def _files_below(folder: Path) -> list[Path]:
+def _files_below(folder: AnyPath) -> list[AnyPath]:
     """The folder's files at any depth, except markers, checksums and whatever is in a scratch folder."""
-    files = []
-    for entry in sorted(folder.iterdir()):
+    files: list[AnyPath] = []
+    for entry in entries_of(folder):
         is_hidden = entry.name.startswith(("_", "."))
         if entry.is_dir():
             is_partition = "=" in entry.name  # A partition such as `_year=2020` is data despite its first character.
@@ -123,26 +132,26 @@ def _files_below(folder: Path) -> list[Path]:
     return files
 
 
-def _data_files_below(folder: Path) -> list[Path]:
+def _data_files_below(folder: AnyPath) -> list[AnyPath]:
     """The files below a folder that have a known ending. In a folder named like `rows.csv`, all files count."""
     files = _files_below(folder)
-    if _reader_for(folder.name) is not None:
+    if reader_by_name(folder.name) is not None:
         return files
-    return [path for path in files if _reader_for(path.name) is not None]
+    return [path for path in files if reader_by_name(path.name) is not None]
 
 
-def _is_parquet_folder(folder: Path) -> bool:
+def _is_parquet_folder(folder: AnyPath) -> bool:
     """Whether it is one table in many files, as Spark, Dask and pyarrow write it, and not a collection of tables."""
     if (folder / "_delta_log").exists():  # A Delta table also holds the files of its earlier versions.
         return False
-    is_named_as_table = _reader_for(folder.name) is ParquetFile
+    is_named_as_table = reader_by_name(folder.name) is ParquetFile
     if not is_named_as_table and not any((folder / name).is_file() for name in _TABLE_MARKERS):
         return False
     files = _files_below(folder)
-    return len(files) > 0 and all(_reader_for(path.name) is ParquetFile for path in files)
+    return len(files) > 0 and all(reader_by_name(path.name) is ParquetFile for path in files)
 
 
-def _files_of_data_folder(folder: Path) -> list[Path]:
+def _files_of_data_folder(folder: AnyPath) -> list[AnyPath]:
     """The files of a folder from `save_to_disk` or `tokdata encode`, or of a Parquet table. Any other is an error."""
     splits_file = folder / "dataset_dict.json"
     if splits_file.is_file():

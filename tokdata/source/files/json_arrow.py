@@ -4,8 +4,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from tokdata.source.files.blocks import count_byte
 from tokdata.source.files.json_shape import count_keys, is_compact_in_arrow
+from tokdata.source.files.text_file import count_byte
 
 _FIRST_LINES_BYTES = 16 << 10
 _EXACT_IN_A_FLOAT = 2**53

@@ -11,24 +11,25 @@ import pyarrow as pa
 
 from tokdata.core.messages import excerpt, listing
 from tokdata.source.files import limits
-from tokdata.source.files.blocks import Block, blocks
-from tokdata.source.files.file import File, Rows, Wanted
+from tokdata.source.files.file import Offset, Rows, Wanted
 from tokdata.source.files.json_arrow import VaryingKeysError, check_faithful, parse_after_scan, parse_by_first_lines
+from tokdata.source.files.squad import are_articles, questions_of
+from tokdata.source.files.text_file import Block, TextFile
 from tokdata.source.table import Table, open_table, table_of_rows
 from tokdata.source.values import Column
 
 _TOOL_KEYS = re.compile(rb'"tool(?:s|_calls)"')
 
 
-class JsonLinesFile(File):
+class JsonLinesFile(TextFile):
     """Each block is parsed by Arrow if it can be, and otherwise by Python's `json`."""
 
     has_fixed_columns = False
     _try_first_lines = True
     """False once `parse_by_first_lines` has failed, since a failure wastes a parse. Only speed depends on it."""
 
-    def _read(self, wanted: Wanted, part: int | None) -> Iterator[Rows]:
-        return self._parse_blocks(blocks(self))
+    def _read(self, wanted: Wanted, part: int | None, start: Offset | None) -> Iterator[Rows]:
+        return self._parse_blocks(self.blocks(start))
 
     def _parse_blocks(self, source: Iterator[Block]) -> Iterator[Rows]:
         for block in source:
@@ -45,7 +46,7 @@ class JsonLinesFile(File):
         except pa.ArrowInvalid as error:
             keys_vary = isinstance(error, VaryingKeysError)
         else:
-            return Rows(open_table(table), len(table), block.progress)
+            return block.as_rows(open_table(table), len(table))
         rows = self._parse_with_python(block)
         if keys_vary:
             return rows._replace(table=_with_arrow_columns(rows.table))
@@ -64,15 +65,18 @@ class JsonLinesFile(File):
     def _parse_with_python(self, block: Block) -> Rows:
         lines = enumerate(block.content.splitlines(), block.line)
         rows = [self._load(text, line) for line, text in lines if text.strip()]
-        return Rows(table_of_rows(rows), len(rows), block.progress)
+        return block.as_rows(table_of_rows(rows), len(rows))
 
     def _load(self, text: bytes, line: int) -> Any:
         """`json.loads`, with errors that name the file and the line. `text` starts on the line numbered `line`."""
         try:
             return json.loads(text)
         except json.JSONDecodeError as error:
-            opens_a_document = text.strip() in (b"[", b"{")
-            remedy = "A single document needs the ending .json." if opens_a_document else "Correct or remove the line."
+            remedy = "Correct or remove the line."
+            if text.strip() in (b"[", b"{"):
+                remedy = f"A single document needs the ending .json, or {self.call_with(format='json')}."
+            elif line == 1 + self.options.skip_lines and error.pos == 0:
+                remedy = f"If it is a title, pass {self.call_with(skip_lines=line)}."
             raise ValueError(
                 f"{self.path}, line {line + error.lineno - 1} is not JSON: {error.msg} at "
                 f"{excerpt(error.doc[error.pos : error.pos + 30])}. {remedy}"
@@ -107,8 +111,11 @@ def _as_arrow_if_possible(values: Column) -> Column:
 class JsonFile(JsonLinesFile):
     """One document, or JSON Lines under the same ending, which is how `datasets` saves them."""
 
-    def _read(self, wanted: Wanted, part: int | None) -> Iterator[Rows]:
-        source = blocks(self, limit_row_size=False)  # A whole document may be on one line.
+    def _read(self, wanted: Wanted, part: int | None, start: Offset | None) -> Iterator[Rows]:
+        source = self.blocks(start, limit_row_size=False)  # A whole document may be on one line.
+        if start is not None:  # Only JSON Lines have offsets.
+            yield from self._parse_blocks(source)
+            return
         first_blocks = []
         lines: list[bytes] = []
         for block in source:
@@ -129,10 +136,13 @@ class JsonFile(JsonLinesFile):
 
     def _rows_of_document(self, document: Any) -> Rows:
         if isinstance(document, list):
-            return _all_rows(document)
+            return self._rows_of_list(document)
         if isinstance(document, dict):
             return self._rows_of_object(document)
         raise ValueError(f"{self.path} holds {excerpt(document)}, not a list of rows. Put the rows in a JSON list.")
+
+    def _rows_of_list(self, rows: list[Any]) -> Rows:
+        return _all_rows(questions_of(rows, self.path) if are_articles(rows) else rows)
 
     def _rows_of_object(self, document: dict[str, Any]) -> Rows:
         """Reads a document that is an object, in whichever of four layouts it has."""
@@ -145,7 +155,7 @@ class JsonFile(JsonLinesFile):
         lists = {key: value for key, value in document.items() if isinstance(value, list)}
         lists_of_objects = [value for value in lists.values() if value and isinstance(value[0], dict)]
         if len(lists) == 1 and len(lists_of_objects) == 1:
-            return _all_rows(lists_of_objects[0])
+            return self._rows_of_list(lists_of_objects[0])
 
         # Nothing but equally long columns: {"text": ["a", "b"], "y": [0, 1]}. If all hold objects, they are splits.
         lengths = {len(value) for value in lists.values()}

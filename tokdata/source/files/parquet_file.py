@@ -1,7 +1,8 @@
 """Parquet files. Each row group is a part, and only the wanted columns are read."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from contextlib import contextmanager
+from functools import cache, cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -9,11 +10,13 @@ from weakref import WeakKeyDictionary
 import pyarrow as pa
 import pyarrow.parquet
 
-from tokdata.source.base_table import matching
+from tokdata.source.base_table import Table, matching
 from tokdata.source.files import limits
 from tokdata.source.files.arrow_batches import Header, chunk_sized_tables
-from tokdata.source.files.file import File, Rows, Wanted
-from tokdata.source.files.shards import read_mark
+from tokdata.source.files.file import Bookmark, Chunk, File, Offset, Rows, Wanted
+from tokdata.source.files.shards import parquet_source, read_footer, read_mark
+from tokdata.source.remote.path import RemotePath
+from tokdata.source.remote.reader import MOST_AT_ONCE
 from tokdata.source.table import open_table
 
 _MOST_ROWS_AT_ONCE = 1024
@@ -82,7 +85,7 @@ class ParquetFile(File):
 
     def _read_footer(self) -> _Footer:
         if self.codec is None:
-            return _Footer(pyarrow.parquet.read_metadata(self.path), None)
+            return _Footer(read_footer(self.location), None)
         with self.opened() as (stream, _):
             content = stream.read()
         return _Footer(pyarrow.parquet.read_metadata(pa.BufferReader(content)), content)
@@ -138,18 +141,43 @@ class ParquetFile(File):
         # If it has none of them, all are read, so that the error can list the columns that it does have.
         return names if names else None
 
-    def _read(self, wanted: Wanted, part: int | None) -> Iterator[Rows]:
-        summary = self._summary
+    def chunks(self, wanted: Wanted = None, part: int | None = None, start: Bookmark | None = None) -> Iterator[Chunk]:
+        is_finished = start is not None and part is not None and start.row >= self.first_row(part + 1)
+        return iter(()) if is_finished else super().chunks(wanted, part, start)
+
+    def first_chunks(self) -> Iterator[Chunk]:
+        """A remote file may have huge columns that nobody wants, so each column is fetched when it is asked for."""
+        rows = self._summary.first_rows
+        if not isinstance(self.location, RemotePath) or rows[-1] == 0:
+            return super().first_chunks()
+        part = next(part for part in range(len(rows) - 1) if rows[part + 1] > 0)
+        count = min(rows[part + 1], self._rows_at_once)
+
+        def column(name: Any) -> Any:
+            with self.named_errors(), self._batches([name], part) as (batches, _):
+                return pa.chunked_array([next(batches).column(name)])
+
+        table = Table(self.declared_names(), cache(column))
+        return iter([Chunk(self, Rows(table, count, count / rows[-1]), first=0)])
+
+    @property
+    def _rows_at_once(self) -> int:
+        return min(limits.CHUNK_BYTES // (self._summary.most_bytes_a_row + 1) + 1, _MOST_ROWS_AT_ONCE)
+
+    @contextmanager
+    def _batches(self, wanted: Wanted, part: int | None) -> Iterator[tuple[Iterator[pa.RecordBatch], pa.Schema]]:
         footer = self._footer_for(part)
-        source = self.path if footer.content is None else pa.BufferReader(footer.content)
-        rows_at_once = min(limits.CHUNK_BYTES // (summary.most_bytes_a_row + 1) + 1, _MOST_ROWS_AT_ONCE)
-        groups = None if part is None else [part]
-        rows_read = 0 if part is None else self.first_row(part)
+        opened = parquet_source(self.location) if footer.content is None else pa.BufferReader(footer.content)
         # With a buffer, a row group of any size is read a page at a time.
-        with pyarrow.parquet.ParquetFile(
-            source, metadata=footer.metadata, buffer_size=_BUFFER_BYTES, pre_buffer=False
-        ) as parquet:
-            batches = parquet.iter_batches(rows_at_once, groups, self._columns_to_read(wanted), use_threads=False)
-            for table in chunk_sized_tables(batches, parquet.schema_arrow):
+        buffer_bytes = MOST_AT_ONCE if isinstance(self.location, RemotePath) else _BUFFER_BYTES
+        options = {"metadata": footer.metadata, "buffer_size": buffer_bytes, "pre_buffer": False}
+        with opened as source, pyarrow.parquet.ParquetFile(source, **options) as parquet:
+            groups, columns = None if part is None else [part], self._columns_to_read(wanted)
+            yield parquet.iter_batches(self._rows_at_once, groups, columns, use_threads=False), parquet.schema_arrow
+
+    def _read(self, wanted: Wanted, part: int | None, start: Offset | None) -> Iterator[Rows]:
+        rows_read = 0 if part is None else self.first_row(part)
+        with self._batches(wanted, part) as (batches, schema):
+            for table in chunk_sized_tables(batches, schema):
                 rows_read += len(table)
-                yield Rows(open_table(table), len(table), rows_read / max(summary.first_rows[-1], 1))
+                yield Rows(open_table(table), len(table), rows_read / max(self._summary.first_rows[-1], 1))

@@ -2,10 +2,13 @@
 
 import json
 import re
-from pathlib import Path
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import pyarrow.parquet
+
+from tokdata.source.remote.path import AnyPath, RemotePath, entries_of
+from tokdata.source.remote.reader import open_for_reading
 
 FORMAT_VERSION = 1
 MARK_KEY = "tokdata"
@@ -16,7 +19,17 @@ def shard_name(number: int, count: int) -> str:
     return f"part-{number:05}-of-{count:05}.parquet"
 
 
-def read_mark(metadata: pyarrow.parquet.FileMetaData, path: Path) -> dict[str, Any] | None:
+def parquet_source(path: AnyPath) -> AbstractContextManager[Any]:
+    """What Arrow's Parquet reader takes. It opens a local file itself, and so reads it without Python's lock."""
+    return open_for_reading(path, reads_ahead=False) if isinstance(path, RemotePath) else nullcontext(path)
+
+
+def read_footer(path: AnyPath) -> pyarrow.parquet.FileMetaData:
+    with parquet_source(path) as source:
+        return pyarrow.parquet.read_metadata(source)
+
+
+def read_mark(metadata: pyarrow.parquet.FileMetaData, path: object) -> dict[str, Any] | None:
     """What `tokdata encode` wrote in a shard's footer. None for any other Parquet file."""
     content = (metadata.metadata or {}).get(MARK_KEY.encode())
     if not content:
@@ -29,14 +42,14 @@ def read_mark(metadata: pyarrow.parquet.FileMetaData, path: Path) -> dict[str, A
     return mark
 
 
-def complete_shards(folder: Path) -> list[Path]:
+def complete_shards(folder: AnyPath) -> list[AnyPath]:
     """The folder's shards, if it has exactly one set of files named like `part-00000-of-00003.parquet`.
 
     The list is empty if it has no such set or several. A set with a shard missing is an error.
     """
-    shards = []
+    shards: list[AnyPath] = []
     sets = set()
-    for path in sorted(folder.iterdir()):
+    for path in entries_of(folder):
         match = _SHARD_NAME.fullmatch(path.name)
         if match:
             shards.append(path)

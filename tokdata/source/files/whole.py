@@ -25,7 +25,7 @@ def first_chunk(files: Sequence[File]) -> Chunk:
     """The first chunk that has rows. If none has any, the last one, which still shows a header."""
     chunk = None
     for file in files:
-        for chunk in file.chunks():
+        for chunk in file.first_chunks():
             if chunk.count:
                 return chunk
     if chunk is not None:
@@ -159,6 +159,9 @@ class FileTable(Table):
         for file in self._files:
             if self._row_count(file) and not self._has_column(file, name):
                 file.require(name)
+
+    def check_header(self) -> None:
+        self._head.check_header()  # The other files must have the same text column.
 
     def _column_by_file(self, name: Any) -> list[tuple[File, Column]]:
         """Each file with its piece of a column, unparsed as in `Table.text`. A file that lacks it gets nulls."""
