@@ -1,4 +1,4 @@
-"""The command line."""
+"""The command line. `show` and `inspect` import what needs torch themselves, so that `encode` starts without it."""
 
 import io
 import json
@@ -15,15 +15,14 @@ from rich.progress import Progress
 from rich.text import Text
 
 from tokdata.core.messages import TokdataWarning, visible
-from tokdata.dataset import TokenizingDataset
-from tokdata.encoder import Encoder, pipeline_of
-from tokdata.report.figures import config_figures
-from tokdata.report.report import Report
-from tokdata.report.view.columns import row_lines
+from tokdata.pipeline.pipeline import Pipeline
+from tokdata.pipeline.selecting import checked_selection
 from tokdata.source.files.find import find_files, path_of
 from tokdata.source.files.options import Files
 from tokdata.source.remote.urls import without_credentials
+from tokdata.source.selection import Selection
 from tokdata.storing.corpus import encode_corpus
+from tokdata.storing.mapper import Mapper
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -72,6 +71,9 @@ def show(
     revision: Revision = None,
 ) -> None:
     """Print the tokens and tensors of one batch."""
+    from tokdata.encoder import Encoder
+    from tokdata.report.view.columns import row_lines
+
     texts = text if text else _SAMPLES.get(tokenizer, _PROSE)
     with _problems_as_lines():
         encoder = Encoder(tokenizer, max_length=max_length, add_tokens=add_tokens, revision=revision)
@@ -107,6 +109,11 @@ def inspect(
     skip_lines: SkipLines = 0,
 ) -> None:
     """Report what a config does to some data, or with no files examine the config alone."""
+    from tokdata.dataset import TokenizingDataset
+    from tokdata.encoder import Encoder, pipeline_of
+    from tokdata.report.figures import config_figures
+    from tokdata.report.report import Report
+
     with _problems_as_lines():
         if html and html.exists() and html.suffix.lower() not in (".html", ".htm"):
             raise FileExistsError(
@@ -164,8 +171,9 @@ def encode(
     label_names = labels[0] if labels and len(labels) == 1 else labels
     console = Console(stderr=True, quiet=not sys.stderr.isatty())
     with _problems_as_lines(), Progress(console=console, transient=True, disable=console.quiet) as bar:
-        encoder = Encoder(tokenizer, **rules)
-        mapper = encoder.mapper(text, pair, labels=label_names, classes=classes, keep=() if keep is None else keep)
+        pipeline = Pipeline.load(tokenizer, rules)
+        selection = Selection.of(text, pair, label_names, classes, keep or (), (), None)
+        mapper = Mapper(pipeline, checked_selection(selection, pipeline.spec, pipeline.task_name))
         source = _source(files, columns, separator, quotes, encoding, input_format, decimal, skip_lines)
         found = find_files(source, mapper.pipeline.settings.max_row_bytes)
         advance = _progress_callback(bar, total_bytes=sum(file.size for file in found))

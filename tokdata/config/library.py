@@ -10,8 +10,8 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 from weakref import WeakKeyDictionary, WeakSet
 
 import tokenizers
-from torch.utils.data import get_worker_info
 
+from tokdata.compat.lazy_torch import get_worker_info
 from tokdata.compat.tokenizer_state import component_as_json
 
 Spec = dict[str, Any]

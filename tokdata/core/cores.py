@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from torch.utils.data import get_worker_info
+from tokdata.compat.lazy_torch import get_worker_info
 
 MOST_THREADS = 16
 """By default. Each thread has a piece table of its own, and they all take turns at Python's lock."""

@@ -1,10 +1,11 @@
 """The template and the padding: what each tensor holds for a text, a special token and a pad."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
+from tokdata.compat.lazy_torch import tensor_of
 from tokdata.config.settings import Settings
 from tokdata.config.template import FIRST, SECOND, Template
 from tokdata.core.jit import kernel
@@ -20,6 +21,9 @@ from tokdata.core.ragged import (
     offsets_as_pairs,
 )
 from tokdata.layout.write import POSITIONS, VALUES, Writer, joined
+
+if TYPE_CHECKING:
+    import torch
 
 _IMPLIED = {"attention_mask", "position_ids"}
 
@@ -56,21 +60,21 @@ class _Planes:
         self._made = Writer(slots, planes, settings.padding, settings.first_position)
         return self._made
 
-    def padded(self, first: Tokens, second: Tokens | None = None) -> tuple[dict[str, torch.Tensor], int]:
+    def padded(self, first: Tokens, second: Tokens | None = None) -> tuple[dict[str, "torch.Tensor"], int]:
         out, width, longest = (self._made or self._make()).padded(first, second)
         out = out.reshape(len(out), len(first.bounds), width)
         if self._are_offsets:
             out = offsets_as_pairs(out).astype(np.int64)
         tensors = {}
         for plane, name in enumerate(self._names):
-            tensors[name] = torch.from_numpy(out[plane])
+            tensors[name] = tensor_of(out[plane])
         return tensors, longest
 
-    def write_alone(self, first: Tokens, second: Tokens | None, item: dict[str, torch.Tensor]) -> int:
+    def write_alone(self, first: Tokens, second: Tokens | None, item: dict[str, "torch.Tensor"]) -> int:
         """Put the planes of a single row into `item`, and return the row's length."""
         out, _, length = (self._made or self._make()).padded(first, second)
         for plane, name in enumerate(self._names):
-            item[name] = torch.from_numpy(out[plane])
+            item[name] = tensor_of(out[plane])
         return length
 
     def lengths(self, first: Tokens, second: Tokens | None) -> Array:
@@ -97,7 +101,7 @@ def _unscore_first_tokens(labels: Array, mask: Array, bounds: Array, in_every_ro
             labels[at] = IGNORED
 
 
-def _unscore_first_tokens_of(tensors: Mapping[str, torch.Tensor], in_every_row: bool) -> None:
+def _unscore_first_tokens_of(tensors: Mapping[str, "torch.Tensor"], in_every_row: bool) -> None:
     labels, mask = tensors["labels"].numpy(), tensors["attention_mask"].numpy()
     count, width = labels.shape
     _unscore_first_tokens(labels.reshape(-1), mask.reshape(-1), bounds_of(np.full(count, width)), in_every_row)
@@ -124,7 +128,7 @@ class Padder:
         offsets = {OFFSETS: [VALUES if id < 0 else 0 for id in ids]}
         self._offsets = _Planes(settings, ids, offsets) if settings.offsets else None
 
-    def __call__(self, sequences: Segments) -> tuple[dict[str, torch.Tensor], int]:
+    def __call__(self, sequences: Segments) -> tuple[dict[str, "torch.Tensor"], int]:
         """The tensors, and the longest row's length."""
         first, second, _ = sequences
         tensors, longest = self._all.padded(first, second)
@@ -136,7 +140,7 @@ class Padder:
                 _unscore_first_tokens_of(tensors, in_every_row=True)
         return tensors, longest
 
-    def write_alone(self, row: Segments, item: dict[str, torch.Tensor]) -> int:
+    def write_alone(self, row: Segments, item: dict[str, "torch.Tensor"]) -> int:
         """Put the tensors of a single row without labels or offsets into `item`, and return the row's length."""
         return self._all.write_alone(row.first, row.second, item)
 
@@ -187,20 +191,20 @@ class TemplatedPadder:
         implied = {"attention_mask": [1]} | ({"position_ids": [POSITIONS]} if settings.position_ids else {})
         self._implied = _Planes(settings, [FIRST], implied)
 
-    def __call__(self, templated: Templated) -> tuple[dict[str, torch.Tensor], int]:
+    def __call__(self, templated: Templated) -> tuple[dict[str, "torch.Tensor"], int]:
         ids = templated.planes["input_ids"]
         tensors, longest = self._copiers["input_ids"].padded(ids)
         if self._settings.position_ids or "attention_mask" not in templated.planes:
             tensors |= self._implied.padded(ids)[0]
         for name, plane in templated.planes.items():
             if name in MARKS:
-                tensors[name] = torch.from_numpy(self._moved(templated, name, tensors["input_ids"].shape[1]))
+                tensors[name] = tensor_of(self._moved(templated, name, tensors["input_ids"].shape[1]))
             elif name != "input_ids":
                 tensors |= self._copiers[name].padded(plane)[0]
         # Rows that were stored with their pads have a mask, and their positions must skip those pads.
         if "position_ids" in tensors and templated.planes.keys() & _IMPLIED == {"attention_mask"}:
             mask, pad = tensors["attention_mask"], pad_values(self._settings)["position_ids"]
-            tensors["position_ids"] = torch.where(mask > 0, mask.cumsum(1) - 1 + self._settings.first_position, pad)
+            tensors["position_ids"] = (mask.cumsum(1) - 1 + self._settings.first_position).where(mask > 0, pad)
         if self._may_predict_from_a_pad(templated):
             _unscore_first_tokens_of(tensors, self._settings.padding.on_left)
         return {name: tensors[name] for name in self._order if name in tensors}, longest
@@ -224,7 +228,7 @@ class TemplatedPadder:
         planes = {name: self._copiers[name].flat(plane)[name] for name, plane in rows.planes.items()}
         return Templated(planes, rows.rows)
 
-    def pad_labels(self, labels: Tokens) -> torch.Tensor:
+    def pad_labels(self, labels: Tokens) -> "torch.Tensor":
         """For labels that are a sequence of their own, and so have no ids or mask beside them."""
         return self._copiers["labels"].padded(labels)[0]["labels"]
 

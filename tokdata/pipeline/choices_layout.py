@@ -4,14 +4,18 @@ Between stages, an item's sequences lie end to end as one row, and one more plan
 joins or caches rows keeps an item's choices together without knowing of them.
 """
 
+from typing import TYPE_CHECKING
+
 import numpy as np
-import torch
 
 from tokdata.config.template import FIRST
 from tokdata.core.planes import IDS
 from tokdata.core.ragged import Array, Sequences, Templated, Tokens, bounds_of, lengths_of, positions_in
 from tokdata.layout.write import joined
 from tokdata.pipeline.output_layout import OutputLayout
+
+if TYPE_CHECKING:
+    import torch
 
 CHOICE_LENGTHS = "choice_lengths"
 EQUAL_COUNTS = (
@@ -58,7 +62,7 @@ def ungrouped(items: Sequences) -> tuple[Templated, int]:
 
 
 class ChoicesLayout(OutputLayout):
-    def pad(self, sequences: Sequences) -> tuple[dict[str, torch.Tensor], int]:
+    def pad(self, sequences: Sequences) -> tuple[dict[str, "torch.Tensor"], int]:
         choices, count = ungrouped(sequences)
         tensors, longest = self.padder(choices)
         shape = len(sequences.rows), count, tensors[IDS].shape[1]

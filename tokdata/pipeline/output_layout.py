@@ -2,9 +2,7 @@
 
 import copy
 from dataclasses import replace
-from typing import Any, NamedTuple
-
-import torch
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tokdata.config.languages import target_template
 from tokdata.config.locate import Config
@@ -18,6 +16,9 @@ from tokdata.layout.pad import Padder, TemplatedPadder
 from tokdata.layout.truncate import Truncator
 from tokdata.pipeline.spec import Output
 from tokdata.tokenize.long_rows import TokenLimit
+
+if TYPE_CHECKING:
+    import torch
 
 
 def closing(template: Template) -> list[int]:
@@ -79,7 +80,7 @@ class OutputLayout:
             self._steps[pair] = Steps(truncator, padder, limit)
         return self._steps[pair]
 
-    def pad(self, sequences: Sequences) -> tuple[dict[str, torch.Tensor], int]:
+    def pad(self, sequences: Sequences) -> tuple[dict[str, "torch.Tensor"], int]:
         """The tensors under their plain names, and the length of the longest row."""
         if isinstance(sequences, Segments):
             return self.steps(pair=sequences.second is not None).padder(sequences)

@@ -1,14 +1,17 @@
 """A task's outputs together: how their planes share one `Templated`, and how each is padded under its own name."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
 from tokdata.core.planes import IDS
 from tokdata.core.ragged import Array, Segments, Sequences, Templated, Tokens
 from tokdata.pipeline.choices_layout import ungrouped
 from tokdata.pipeline.output_layout import OutputLayout
+
+if TYPE_CHECKING:
+    import torch
 
 
 class Outputs:
@@ -53,7 +56,7 @@ class Outputs:
             return self._first.templated(sequences)
         return self.merge([part for _, part in self.split(sequences)])
 
-    def pad(self, sequences: Sequences) -> tuple[dict[str, torch.Tensor], int]:
+    def pad(self, sequences: Sequences) -> tuple[dict[str, "torch.Tensor"], int]:
         """The tensors, and the length of the longest input among them."""
         if self._is_plain:
             return self._first.pad(sequences)

@@ -4,10 +4,9 @@ import copy
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from tokdata.config.locate import Config, load_config, refuse_revision
 from tokdata.config.overrides import overridden
@@ -32,6 +31,9 @@ from tokdata.source.row_data import RowData
 from tokdata.source.selection import Selection
 from tokdata.source.table import Table
 from tokdata.tokenize.engine import Engine
+
+if TYPE_CHECKING:
+    import torch
 
 
 class Pipeline:
@@ -184,7 +186,7 @@ class Pipeline:
             parts.append(part)
         return parts[0] if len(parts) == 1 else self.outputs.merge(parts)
 
-    def pad(self, sequences: Sequences, numbers: Array) -> dict[str, torch.Tensor]:
+    def pad(self, sequences: Sequences, numbers: Array) -> dict[str, "torch.Tensor"]:
         """`numbers` are the rows' numbers in their source."""
         tensors, longest = self.outputs.pad(sequences)
         if self.tools.loss.is_too_long(longest):

@@ -7,9 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-import torch
-from torch.utils.data import get_worker_info
 
+from tokdata.compat.lazy_torch import get_worker_info
 from tokdata.compat.rdkit import seed_rdkit
 from tokdata.source.selection import Transform
 
@@ -21,6 +20,8 @@ _seeded_workers: set[int] = set()
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Within this, the generators of Python, NumPy, torch and RDKit start from `seed`. They are put back afterwards."""
+    import torch
+
     states = random.getstate(), np.random.get_state(), torch.get_rng_state()
     random.seed(seed)
     np.random.seed(seed % 2**32)

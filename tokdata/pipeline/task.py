@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import MISSING, Field, dataclass, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from tokdata.core.ragged import Segments, Sequences, Templated, Texts, Tokens
 from tokdata.pipeline.rows import Rows
 from tokdata.pipeline.spec import TaskSpec
 from tokdata.pipeline.tools import Tools
 from tokdata.source.column_reader import ColumnReader
+
+if TYPE_CHECKING:
+    import torch
 
 Result = Tokens | Sequences | Mapping[str, Tokens | Sequences]
 """What `encode` returns: a value for each output by its name, or the value alone if there is one output."""
@@ -90,11 +92,11 @@ class BoundTask:
         """Takes the place of `encode` for rows that already hold ids."""
         return stored
 
-    def after_padding(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    def after_padding(self, tensors: dict[str, "torch.Tensor"]) -> dict[str, "torch.Tensor"]:
         """A last change to both batches and items."""
         return tensors
 
-    def finish(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    def finish(self, tensors: dict[str, "torch.Tensor"]) -> dict[str, "torch.Tensor"]:
         """A last change to a batch, and never to an item or a stored row."""
         return tensors
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 
+from tokdata.compat.optional import is_a
 from tokdata.core.jit import kernel
 from tokdata.core.messages import number
 from tokdata.core.planes import IDS, MARKS, OFFSETS
@@ -23,7 +23,7 @@ def is_encoded(row: object) -> bool:
 
 
 def _array(value: Any, dimensions: int) -> Array:
-    row = value.numpy() if torch.is_tensor(value) else np.asarray(value)
+    row = value.numpy() if is_a(value, "torch", "Tensor") else np.asarray(value)
     # A tokenizer asked for tensors wraps even one row in a batch.
     return row[0] if row.ndim == dimensions + 1 and len(row) == 1 else row
 
@@ -145,8 +145,11 @@ def joined_rows(rows: list[Any]) -> tuple[Array, list[int]] | None:
             # This is twice as fast as numpy, which would also take a float for an integer.
             packed = bytearray(struct.Struct(f"{len(values)}q").pack(*values))
             return np.frombuffer(packed, np.int64), list(map(len, rows))
-        if kinds == {torch.Tensor} and (joined := torch.cat(rows)).dtype == torch.int64 and joined.ndim == 1:
-            return joined.numpy(), list(map(torch.Tensor.numel, rows))
+        if rows and is_a(rows[0], "torch", "Tensor"):
+            import torch
+
+            if kinds == {torch.Tensor} and (joined := torch.cat(rows)).dtype == torch.int64 and joined.ndim == 1:
+                return joined.numpy(), list(map(torch.Tensor.numel, rows))
     return None
 
 
