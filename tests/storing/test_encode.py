@@ -21,6 +21,7 @@ from tokdata.cli import app
 from tokdata.config.fingerprint import tokenizer_fingerprint
 from tokdata.config.locate import load_config
 from tokdata.source.files import limits
+from tokdata.source.files.find import find_files
 from tokdata.storing import runs
 from tokdata.storing.mapper import Mapper
 
@@ -71,6 +72,16 @@ def test_cuts_windows_skips_and_classes():
     dataset = TokenizingDataset("windows", "wordlevel")
     (batch,) = batches(dataset)
     assert (real(batch), batch["labels"].tolist(), dataset.classes) == ([[5, 6], [5], [6]], [1, 1, 0], ["y", "x"])
+
+
+@pytest.mark.parametrize(
+    ("options", "facts"), [([], [None, False, None]), (["--max-length", "4", "--windows"], [4, True, None])]
+)
+def test_each_shard_says_how_its_ids_were_made(options, facts):
+    encode(*options)
+    for file in find_files("out", 1000):
+        assert [file.mark[name] for name in ("max_length", "windows", "task")] == facts
+    assert find_files("0.jsonl", 1000)[0].mark is None
 
 
 @pytest.mark.parametrize("entry", [TokenizingDataset, TokenizingStream])

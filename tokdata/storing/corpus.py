@@ -17,6 +17,7 @@ import pyarrow as pa
 from tokdata.compat.datasets import class_label
 from tokdata.config.fingerprint import tokenizer_fingerprint
 from tokdata.core.messages import rows_from
+from tokdata.pipeline.pipeline import Pipeline
 from tokdata.source.files.file import Chunk, File
 from tokdata.source.files.shards import complete_shards, read_footer, read_mark, shard_name
 from tokdata.source.files.whole import first_chunk
@@ -109,7 +110,17 @@ def _job(files: Sequence[File], mapper: Mapper, staging: AnyPath) -> Job:
         features = {"labels": class_label(list(map(str, columns.classes)))}
         schema = schema.with_metadata({"huggingface": json.dumps({"info": {"features": features}})})
     identity = {"job": job_digest(files, pipeline, mapper.selection), "changes": changes_digest(files)}
-    return Job(mapper, selector, schema, staging, identity, tokenizer_fingerprint(pipeline.config.library))
+    return Job(mapper, selector, schema, staging, identity, _facts(pipeline))
+
+
+def _facts(pipeline: Pipeline) -> dict[str, Any]:
+    truncation = pipeline.settings.truncation
+    return {
+        "tokenizer": tokenizer_fingerprint(pipeline.config.library),
+        "max_length": truncation.max_length if truncation else None,
+        "windows": pipeline.makes_windows,
+        "task": pipeline.task_name or None,
+    }
 
 
 def _kept_type(files: Sequence[File], head: Chunk, name: str) -> pa.DataType:

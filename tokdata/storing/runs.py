@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -77,7 +77,8 @@ class Job(NamedTuple):
     staging: AnyPath
     identity: dict[str, str]
     """Digests of all that decides the output."""
-    tokenizer: str
+    facts: dict[str, Any]
+    """How the ids were made, which each shard tells its readers."""
 
     def write(self, run: Run) -> Iterator[float]:
         """Yields the bytes of input read so far."""
@@ -102,7 +103,7 @@ class Job(NamedTuple):
                     piece = next(pieces, None)
                     writing.result()
                 is_last = piece is None
-                mark = {"version": FORMAT_VERSION, "tokenizer": self.tokenizer, **self.identity, **counts}
+                mark = {"version": FORMAT_VERSION, **self.facts, **self.identity, **counts}
                 mark |= {"name": path.name, "rows_read": rows_read, "is_last": is_last}
                 writer.add_key_value_metadata({MARK_KEY: json.dumps(mark)})
             number += 1

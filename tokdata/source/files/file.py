@@ -84,9 +84,17 @@ class File:
         self._columns_found: set[Any] = set()
 
     @property
+    def mark(self) -> dict[str, Any] | None:
+        """The facts that `tokdata encode` stored with the ids, if it wrote this file.
+
+        The first release stored no "max_length", "windows" or "task", so those keys may be absent.
+        """
+        return None
+
+    @property
     def tokenizer(self) -> str | None:
         """The fingerprint of the tokenizer that made its ids, if `tokdata encode` wrote it."""
-        return None
+        return self.mark["tokenizer"] if self.mark else None
 
     def check_unchanged(self) -> None:
         if not isinstance(self.location, RemotePath):  # That is checked as its bytes are fetched.

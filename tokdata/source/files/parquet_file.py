@@ -31,7 +31,7 @@ class _Summary(NamedTuple):
     """The few facts from a Parquet footer that stay in memory for every file. A whole footer can be large."""
 
     header: Header
-    tokenizer: str | None
+    mark: dict[str, Any] | None
     first_rows: list[int]
     """The number of each row group's first row, and then the number of rows in the file."""
     group_sizes: list[int]
@@ -93,24 +93,23 @@ class ParquetFile(File):
     @cached_property
     def _summary(self) -> _Summary:
         if self.size == 0:
-            return _Summary(Header([], {}), tokenizer=None, first_rows=[0], group_sizes=[], most_bytes_a_row=0)
+            return _Summary(Header([], {}), mark=None, first_rows=[0], group_sizes=[], most_bytes_a_row=0)
         with self.named_errors():
             metadata = self._read_footer().metadata
             header = Header.of(metadata.schema.to_arrow_schema().with_metadata(metadata.metadata or {}))
         self.check_unchanged()
         groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
-        mark = read_mark(metadata, self.path)
         return _Summary(
             header,
-            tokenizer=mark["tokenizer"] if mark else None,
+            mark=read_mark(metadata, self.path) or None,
             first_rows=[0, *accumulate(group.num_rows for group in groups)],
             group_sizes=[group.total_byte_size for group in groups],
             most_bytes_a_row=max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0),
         )
 
     @property
-    def tokenizer(self) -> str | None:
-        return self._summary.tokenizer
+    def mark(self) -> dict[str, Any] | None:
+        return self._summary.mark
 
     def declared_names(self) -> list[str]:
         return self._summary.header.names
