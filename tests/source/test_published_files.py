@@ -250,7 +250,7 @@ def test_squad(encoder, tmp_path, entry):
         {"id": "2", "question": "Why?", "answers": [], "is_impossible": True, "plausible_answers": [answer]},
     ]
     article = {"title": "t", "paragraphs": [{"context": "Now Kit ran.", "qas": questions}]}
-    path = save(tmp_path, "a.json", json.dumps({"version": "v2.0", "data": [article, article]}))
+    path = save(tmp_path, "a.json", json.dumps({"version": "v2.0", "data": [{"paragraphs": []}, article, article]}))
     (batch,) = batches(entry(path, encoder, task=AnswerSpans("answers"), keep=["id", "answers"]))
     assert batch.extras["id"] == ["1", "2"] * 2
     assert batch.extras["answers"][0] == {"text": ["Kit"] * 2, "answer_start": [4] * 2}
@@ -269,6 +269,7 @@ def test_other_options_are_another_source(read, tmp_path):
     [
         ("a.csv", {"columns": "text"}, "a list with a different name"),
         ("a.csv", {"columns": ["text", "y"]}, "has a header with these very names"),
+        ("a.csv", {"columns": ["text", "label"]}, "to rename the columns, pass .*skip_lines=1"),
         ("a.csv", {"columns": ["a", "b", "c"]}, "the 3 columns that columns= names"),
         ("a.csv", {"separator": "::"}, "one ASCII character"),
         ("a.csv", {"encoding": "klingon"}, "encoding takes a name"),
@@ -295,3 +296,130 @@ def test_the_command_line_has_the_options(tmp_path, monkeypatch):
     assert CliRunner().invoke(app, command).exit_code == 0
     assert TokenizingDataset("out", "wordlevel").labels.tolist() == [1.5, 2]
     assert "never overwritten" in CliRunner().invoke(app, [*command, "--decimal", "."]).stderr
+
+
+@pytest.mark.parametrize(
+    "cells", [["Well, no.", '"Yes, sir."'], ["One", "Two", "Three", '"Four"', '"Five"']], ids=["commas", "last rows"]
+)
+def test_the_rows_before_a_quote_show_that_it_is_text(read, tmp_path, cells):
+    assert texts(read(save(tmp_path, "a.tsv", "text\ty\n" + "".join(f"{cell}\t0\n" for cell in cells)))) == cells
+
+
+def test_a_quoted_cell_whose_lines_look_like_rows_is_not_split(read, tmp_path):
+    cells = ['one\t0\nsay "two"', "three"]
+    pd.DataFrame({"text": cells, "y": 1}).to_csv(tmp_path / "a.tsv", sep="\t", index=False)
+    with pytest.raises(ValueError, match="unclear whether the quotes"):
+        read(tmp_path / "a.tsv")
+    assert texts(read(Files(tmp_path / "a.tsv", quotes=True))) == cells
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", '"3","Oil","CCO rises"\n'),
+        ("a.tsv", "gj04\t1\t\tCCO rises\n"),
+        ("a.csv", "0,1,2,3,4,5,6,7,8,9,CCO rises\n"),
+        ("a.csv", "\n# Exported\n# today\n\ntext,y\nCCO rises,1\n"),
+        ("a.txt", "17\tCCO rises\t1\n"),
+        ("a.smi", "ZINC01\tCCO\n"),
+        ("a.smi", "1 CCO\n"),
+        ("a.smi", "CCO,ethyl alcohol\n"),
+        ("a.smi", '"CCO";"ethanol"\n'),
+        ("a.smi", "# Solvents\nMy molecules\nStructure Name\nCCO ethanol\n"),
+    ],
+)
+def test_following_the_refusals_leads_to_the_text(read, tmp_path, name, content):
+    source = save(tmp_path, name, content)
+    for _ in range(2):
+        with pytest.raises(ValueError, match=r"Files\(") as error:
+            read(source)
+        source = suggested(error)
+        if source.options.columns or source.options.skip_lines == 3:
+            break
+    options = {"text": "smiles"} if name == "a.smi" else {}
+    assert texts(read(source, **options)) == ["CCO" if options else "CCO rises"]
+
+
+def test_a_smiles_file_is_read_as_it_is_on_request(read, tmp_path):
+    assert texts(read(Files(save(tmp_path, "a.smi", "Na+.Cl- salt\n"), format="smi"))) == ["Na+.Cl-"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "My reviews\nFrom May\n\n" + "A slow film.\t0\n" * 3,
+        "A slow film.\t0\t\n" * 3,
+        "A slow film.\t0\n" * 20 + '"Two\nlines"\t1\nNo label\n',
+    ],
+    ids=["title", "last tab", "odd lines"],
+)
+def test_an_untidy_table_is_not_taken_for_plain_text(read, tmp_path, content):
+    with pytest.raises(ValueError, match="looks like a label"):
+        read(save(tmp_path, "a.txt", content))
+
+
+@pytest.mark.parametrize("joint", ["", "\n\ufeff"])
+def test_joined_fasta_files_do_not_merge_records(read, tmp_path, joint):
+    with pytest.raises(ValueError, match="'>' that is not its first character"):
+        read(save(tmp_path, "a.fa", f">one\nMKV{joint}>two\nGGS\n"))
+    assert texts(read(save(tmp_path, "b.fa", ">one A>G\nMK\tV\n"))) == ["MKV"]
+
+
+def sentences_in(source, encoder):
+    return [
+        (row.extras["words"], row.extras["tags"])
+        for row in TokenizingDataset(source, encoder, task=WordLabels(), keep=["words", "tags"])
+    ]
+
+
+@pytest.mark.parametrize(("line_end", "between"), [("\r\r\n", ""), ("\n", "-DOCSTART- O")])
+def test_where_conll_sentences_end(encoder, small_chunks, tmp_path, line_end, between):
+    lines = [line for words, tags in SENTENCES for line in (*map("{} {}".format, words, tags), between)]
+    assert sentences_in(save(tmp_path, "a.conll", line_end.join(lines)), encoder) == SENTENCES
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '0 Say O\n1 " X\n',
+        '7 Say O\n8 " X\n',
+        'Token NER_tag\nSay O\n" X\n',
+        '\nMy little corpus\nSay O\n" X\n',
+        'Say\tO\n""""\tX\n',
+        '# text = Say "\n1\tSay\tsay\tO\t_\t_\t0\troot\t_\t_\n2\t"\t"\tX\t_\t_\t1\tpunct\t_\t_\n',
+    ],
+    ids=["from 0", "running numbers", "header", "title", "spreadsheet", "CoNLL-U"],
+)
+def test_the_call_that_a_conll_refusal_shows_settles_it(encoder, tmp_path, content):
+    with pytest.raises(ValueError, match=r"Files\(") as error:
+        sentences_in(save(tmp_path, "a.conll", content), encoder)
+    assert sentences_in(suggested(error), encoder) == [(["Say", '"'], ["O", "X"])]
+
+
+def test_a_conll_line_of_separators_does_not_join_sentences(encoder, tmp_path):
+    with pytest.raises(ValueError, match="line 2 has nothing in its first column"):
+        sentences_in(Files(save(tmp_path, "a.conll", "Say;O\n;\nGo;O\n"), separator=";"), encoder)
+
+
+def test_a_short_row_between_two_quotes_does_not_merge_the_rows(read, tmp_path):
+    with pytest.raises(ValueError, match="unclear whether the quotes"):
+        read(save(tmp_path, "a.tsv", 'text\ty\n"Wait\t1\nRain\nand go"\t1\n'))
+
+
+def test_a_quoted_cell_that_outlasts_the_sample(encoder, tmp_path):
+    cells = ["line\n" * 60_000, "b"]
+    pd.DataFrame({"y": 0, "text": cells}).to_csv(tmp_path / "a.tsv", sep="\t", index=False)
+    assert TokenizingDataset(tmp_path / "a.tsv", encoder, keep="text")[1].extras["text"] == "b"
+
+
+@pytest.mark.parametrize("start", ["", "\ufeff"])
+def test_the_header_of_a_joined_file_is_no_row(read, tmp_path, start):
+    with pytest.raises(ValueError, match="header again among its rows"):
+        read(save(tmp_path, "a.csv", f"{start}text,kind\na,b\n" * 2))
+    assert texts(read(save(tmp_path, "b.csv", "text,kind\na,kind\ntext,b\n"))) == ["a", "text"]
+
+
+@pytest.mark.parametrize("cell", ["3,12", "3|12", "[a]"])
+def test_joined_classes_are_told_to_be_a_list(read, tmp_path, cell):
+    with pytest.raises(ValueError, match="Write several classes as a list"):
+        read(save(tmp_path, "a.tsv", f"text\ty\na\t{cell}\n"), labels="y", classes=[3, 12])

@@ -70,9 +70,13 @@ def test_archives_and_filesystems(read, servers, bucket, tmp_path):
     with zipfile.ZipFile(servers.folder / "all.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         for name in ("a.csv", "a.parquet"):
             archive.writestr(f"data/{name}", FORMS[name])
-    for archive in (servers.folder / "all.zip", f"{servers.web}/all.zip"):
-        assert read(f"zip://data/a.*::{archive}", **OPTIONS) == ROWS * 2
     url, put = bucket
+    put("all.zip", (servers.folder / "all.zip").read_bytes())
+    whole = f"{servers.plain_web}/all.zip"
+    for archive in (servers.folder / "all.zip", f"{servers.web}/all.zip", f"{url}/all.zip", f"simplecache::{whole}"):
+        assert read(f"zip://data/a.*::{archive}", **OPTIONS) == ROWS * 2
+    with pytest.raises(ConnectionError, match=r"only whole files.*simplecache"):
+        read(f"zip://data/a.*::{whole}", **OPTIONS)
     put("a.csv", FORMS["a.csv"])
     arrows = pyarrow.fs.S3FileSystem(
         access_key=KEY, secret_key=SECRET, endpoint_override=servers.s3, region="us-east-1"

@@ -33,6 +33,8 @@ _MOST_LISTED_CLASSES = 300
 _MOST_LISTED_CHARACTERS = 10_000
 _FORMATTED_NUMBER = re.compile(r"[\W\d]*\d\W*")
 """Digits and punctuation without a letter, such as "(1.5)", "−2" or "1.234,5"."""
+_JOINED = re.compile(r"[,;|[]|\d\.\d")
+"""Several classes in one cell. Between tabs, "3,12" has been read as a number by then."""
 
 
 class Labels(NamedTuple):
@@ -223,9 +225,10 @@ def _read_classes(column: Column, where: str, classes: Sequence[Any], declared: 
         class_id = class_ids.find(label)
         if class_id is None:
             row = pc.index(encoded.indices, index).as_py()
+            if_several = " Write several classes as a list, such as ['a', 'b']." if _JOINED.search(str(label)) else ""
             raise ValueError(
                 f"The label of row {number(row)}{where} is {excerpt(label)}, which is not "
-                f"one of classes=: {listing(classes)}. Add it to classes=, or correct the row."
+                f"one of classes=: {listing(classes)}. Add it to classes=, or correct the row.{if_several}"
             )
         ids.append(class_id)
     index_for_nulls = len(ids)

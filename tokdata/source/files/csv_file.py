@@ -1,5 +1,6 @@
 """CSV files. Every cell is read as a string, so that `007`, `NA` and `1e5` stay text where text is wanted."""
 
+import operator
 import re
 from collections.abc import Iterator
 from functools import cached_property
@@ -11,7 +12,7 @@ import pyarrow.csv
 
 from tokdata.core.messages import excerpt
 from tokdata.source.base_table import normalized_name
-from tokdata.source.files.csv_header import shows_a_header, starts_with_a_title
+from tokdata.source.files.csv_header import example_names, repeats_its_header, shows_a_header, starts_with_a_title
 from tokdata.source.files.csv_values import typed_cells
 from tokdata.source.files.file import Offset, Rows, Wanted
 from tokdata.source.files.quoting import QUOTED_CELL, Quoting, first_opening_quote, matched_length, quotes_enclose_cells
@@ -26,6 +27,7 @@ _SEPARATOR_LINE = re.compile(rb'"?sep=([ -~\t])"?[ ,;\t|]*+(?:\r\n|\n|\r)', re.I
 _ONE_ROW = re.compile(rb"(?:%s|[^\r\n])*+" % QUOTED_CELL)
 _ONE_LINE = re.compile(rb"[^\r\n]*+")
 _QUOTING_SAMPLE_BYTES = 256 << 10
+_MOST_EXAMPLE_NAMES = 20
 
 
 class _Start(NamedTuple):
@@ -33,6 +35,8 @@ class _Start(NamedTuple):
     first_row: bytes
     """The first that is not blank, without its line break. It is empty if all are blank."""
     separator: str
+    line: int
+    """The number of the line on which that row starts."""
 
 
 class CsvFile(TextFile):
@@ -46,9 +50,10 @@ class CsvFile(TextFile):
         skipped, separator = self._end_of_skipped_lines(content), self.options.separator
         if declared := _SEPARATOR_LINE.match(content, skipped):
             skipped, separator = declared.end(), separator or declared[1].decode()
-        content = _without_leading_blank_lines(content[skipped:])
-        first_row = content[: matched_length(_ONE_LINE if self.options.quotes is False else _ONE_ROW, content)]
-        return _Start(skipped, first_row, separator or self._separator_in(first_row))
+        rows = _without_leading_blank_lines(content[skipped:])
+        first_row = rows[: matched_length(_ONE_LINE if self.options.quotes is False else _ONE_ROW, rows)]
+        line = Block(content, 1, 0).line_at(len(content) - len(rows))
+        return _Start(skipped, first_row, separator or self._separator_in(first_row), line)
 
     @cached_property
     def _skipped_bytes(self) -> int:
@@ -82,21 +87,26 @@ class CsvFile(TextFile):
 
     @cached_property
     def _tsv_has_quoted_cells(self) -> bool:
-        """It goes by the lines from the first cell that opens with a quote on, wherever in the file that is."""
+        """It goes by the lines from the first cell that opens with a quote on, and by the file's first rows."""
         if not self.options.columns and first_opening_quote(self._start.first_row) >= 0:
             return True
-        sample, line, reaches_the_end = b"", 1, True
+        earlier, sample, line, reaches_the_end = b"", b"", 1, True
         for block in self.blocks():
             if sample:
                 sample += block.content
             elif (at := first_opening_quote(block.content)) >= 0:
                 line_start = max(block.content.rfind(b"\n", 0, at), block.content.rfind(b"\r", 0, at)) + 1
                 sample, line = block.content[line_start:], block.line_at(at)
+                earlier += block.content[:line_start]
+            elif len(earlier) < _QUOTING_SAMPLE_BYTES:
+                earlier += block.content
             if len(sample) > _QUOTING_SAMPLE_BYTES:
                 end = _ONE_LINE.match(sample, _QUOTING_SAMPLE_BYTES)
                 sample, reaches_the_end = sample[: end.end() if end else None], False
                 break
-        encloses = quotes_enclose_cells(sample, len(self._names), reaches_the_end=reaches_the_end)
+        earlier = _without_leading_blank_lines(earlier[:_QUOTING_SAMPLE_BYTES])
+        earlier = earlier if self.options.columns else earlier[len(self._start.first_row) :]
+        encloses = quotes_enclose_cells(sample, earlier, len(self._names), reaches_the_end=reaches_the_end)
         if encloses is None:
             raise ValueError(
                 f"From line {line} on, it is unclear whether the quotes in {self.path} enclose cells or are part of "
@@ -168,9 +178,9 @@ class CsvFile(TextFile):
             shape = f"the {len(names)} columns that columns= names" if self.options.columns and names else None
             raise ValueError(
                 f"{self.path} is not a table with {shape or f'the header {header}'}: {str(error)[:160]!r}. If there "
-                f"is a title above the header, pass {self.call_with(skip_lines=1)}. If its separator is not "
-                f"{separator!r}, pass separator=. If each whole line is a text, pass format='txt'. Otherwise quote "
-                f"cells that hold {separator!r}.{self._if_headerless()}"
+                f"is a title above the header, pass {self.call_with(skip_lines=self._start.line)}. If its separator "
+                f"is not {separator!r}, pass separator=. If each whole line is a text, pass format='txt'. Otherwise "
+                f"quote cells that hold {separator!r}.{self._if_headerless()}"
             ) from None
 
     def _check_first_line(self, table: pa.Table, is_first: bool) -> None:
@@ -179,12 +189,20 @@ class CsvFile(TextFile):
             if starts_with_a_title(table, is_first_block=is_first):
                 raise ValueError(
                     f"{self.path} starts with a title, {excerpt(names[0])}. Leave out the lines above the header, as "
-                    f"in {self.call_with(skip_lines=self.options.skip_lines + 1)}.{self._if_headerless()}"
+                    f"in {self.call_with(skip_lines=self._start.line)}.{self._if_headerless()}"
+                )
+            if repeats_its_header(table):
+                raise ValueError(
+                    f"{self.path} has its header again among its rows, as when files have been joined. Pass those "
+                    "files as a list or a glob, or delete the line."
                 )
         elif is_first and len(table):
             first_row = [normalized_name(column[0].as_py()) for column in table.columns]
-            if first_row == list(map(normalized_name, names)):
-                raise ValueError(f"{self.path} has a header with these very names. Leave out columns=.")
+            if any(map(operator.eq, first_row, map(normalized_name, names))):
+                raise ValueError(
+                    f"{self.path} has a header with these very names, or some of them. Leave out columns=, or to "
+                    f"rename the columns, pass {self.call_with(skip_lines=self._start.line)}."
+                )
 
     def check_header(self) -> None:
         if self.options.columns:
@@ -203,10 +221,11 @@ class CsvFile(TextFile):
     def _if_headerless(self) -> str:
         if self.options.columns:
             return ""
-        width = self._start.first_row.count(self._start.separator.encode()) + 1
-        width = len(vars(self).get("_names", range(width)))  # Parsing the header may be what has failed.
-        example = ["text", "label", *(f"column{number}" for number in range(3, min(width, 8) + 1))][:width]
-        return f" If the file has no header, name its columns in their order, as in {self.call_with(columns=example)}."
+        # Parsing the header may be what has failed.
+        cells = vars(self).get("_names") or self._start.first_row.split(self._start.separator.encode())
+        call = self.call_with(columns=example_names([len(cell) for cell in cells]))
+        remedy = f"as in {call}" if len(cells) <= _MOST_EXAMPLE_NAMES else f"all {len(cells)}, with columns= of Files"
+        return f" If the file has no header, name its columns in their order, {remedy}."
 
     def typed(self, column: Column) -> Column:
         return typed_cells(column, self._start.separator, self.options.decimal)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tokdata.source.files.csv_values import is_a_value
 from tokdata.source.values import Column
@@ -29,6 +30,17 @@ def starts_with_a_title(table: pa.Table, *, is_first_block: bool) -> bool:
     return any(cell.casefold() in ("text", "smiles", "sentence") for cell in table[0][:2].to_pylist())
 
 
+def repeats_its_header(table: pa.Table) -> bool:
+    """In a single column, or under names that are numbers, such a row could be data."""
+    names = table.column_names
+    if len(names) < 2 or is_a_value(names[-1]) or pc.index(table.columns[-1], names[-1]).as_py() < 0:
+        return False
+    is_header = pa.repeat(True, len(table))
+    for name, column in zip(names, table.columns, strict=True):
+        is_header = pc.and_(is_header, pc.equal(pc.utf8_ltrim(column.fill_null(""), "\ufeff"), name))
+    return bool(pc.any(is_header).as_py())
+
+
 def shows_a_header(names: Sequence[str], columns: Sequence[Column], typed: Callable[[Column], Column]) -> bool:
     """Whether something tells the first line from a row. `columns` hold the cells below it."""
     if any(map(is_a_usual_name, names)):
@@ -43,3 +55,13 @@ def shows_a_header(names: Sequence[str], columns: Sequence[Column], typed: Calla
         if has_numbers and (not is_a_value(name) or (place == 0 and name == "")):
             return True
     return False
+
+
+def example_names(lengths: Sequence[int]) -> list[str]:
+    """For a message: names for a row whose cells have these lengths. The longest is the text, the shortest a label."""
+    names = [f"column{place + 1}" for place in range(len(lengths))]
+    text, *others = sorted(range(len(lengths)), key=lambda place: -lengths[place])
+    names[text] = "text"
+    if others:
+        names[min(others, key=lambda place: (lengths[place] == 0, lengths[place], -place))] = "label"
+    return names

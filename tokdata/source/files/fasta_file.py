@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokdata.core.messages import excerpt
+from tokdata.core.ragged import Array
 from tokdata.source.files.file import Offset, Rows, Wanted
-from tokdata.source.files.text_file import Block, TextFile, lines_of
+from tokdata.source.files.text_file import Block, TextFile, count_byte, lines_of
 from tokdata.source.table import open_table
 
 
@@ -37,10 +38,22 @@ class FastaFile(TextFile):
                 f"starts with '>'. If it is a title, pass {self.call_with(skip_lines=line)}. For a sequence on each "
                 "line, pass format='txt'."
             )
+        letters = lines.filter(is_sequence)
+        if count_byte(block.content, b">") > len(name_lines):
+            self._check_no_name_among(letters, block.line + sequence_lines)
         edges = np.append(sequence_lines.searchsorted(name_lines), len(sequence_lines))
-        sequences = pc.binary_join(
-            pa.LargeListArray.from_arrays(edges, lines.filter(is_sequence)), pa.scalar("", lines.type)
-        )
+        sequences = pc.binary_join(pa.LargeListArray.from_arrays(edges, letters), pa.scalar("", lines.type))
         sequences = pc.replace_substring(sequences, " ", "")  # Some tools write letters in groups of ten.
+        if b"\t" in block.content:
+            sequences = pc.replace_substring(sequences, "\t", "")
         names = pc.ascii_ltrim_whitespace(pc.utf8_slice_codeunits(lines.filter(is_name), 1))
         return pa.table({"sequence": pc.if_else(pc.equal(sequences, ""), None, sequences), "name": names})
+
+    def _check_no_name_among(self, letters: pa.Array, line_numbers: Array) -> None:
+        """Two records would become one, as when files that lack a last line break have been joined."""
+        place = pc.index(pc.match_substring(letters, ">"), True).as_py()
+        if place >= 0:
+            raise ValueError(
+                f"{self.path}, line {line_numbers[place]}: {excerpt(letters[place].as_py())} has a '>' that is not its "
+                "first character. Start each name on a line of its own, or if files were joined, pass them as a list."
+            )

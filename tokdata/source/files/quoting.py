@@ -49,15 +49,17 @@ def first_opening_quote(content: bytes) -> int:
     return min((at + 1 for before in b"\t\n\r" if (at := content.find(bytes([before]) + b'"')) >= 0), default=-1)
 
 
-def quotes_enclose_cells(sample: bytes, width: int, *, reaches_the_end: bool) -> bool | None:
+def quotes_enclose_cells(sample: bytes, earlier: bytes, width: int, *, reaches_the_end: bool) -> bool | None:
     """Whether a program such as pandas or Excel put the quotes in some whole lines of a TSV. None if that is unclear.
 
     Such a program quotes every cell that holds a quote, a tab or a line break, and doubles the quotes inside. A
-    spreadsheet also quotes cells with a comma, and some programs quote all text.
+    spreadsheet also quotes cells with a comma, and some programs quote all text. `earlier` holds rows from before
+    the sample, in which no cell opens with a quote.
     """
     lines = [line for line in sample.splitlines() if line.strip()]
-    if any(line.count(b"\t") != width - 1 for line in lines):
-        return True  # As plain text, it is no table.
+    uneven = [line for line in lines if line.count(b"\t") != width - 1]
+    if any(b'"' in line for line in uneven):
+        return True  # A cell starts or ends on a line that is no row.
     cells = b"\t".join(lines).split(b"\t")
     with_quotes = [cell for cell in cells if b'"' in cell]
     enclosed = [cell for cell in with_quotes if _WELL_QUOTED.fullmatch(cell)]
@@ -69,13 +71,17 @@ def quotes_enclose_cells(sample: bytes, width: int, *, reaches_the_end: bool) ->
         if fault < len(sample) and not goes_on_after_sample:
             # Spark writes \" for a quote, which neither reading would give back.
             return None if all(map(_BACKSLASH_QUOTED.fullmatch, set(with_quotes) - set(enclosed))) else False
+        if goes_on_after_sample and uneven:
+            return True
         spans_lines = any(cell.startswith(b'"') for cell in set(with_quotes) - set(enclosed))
         if has_doubled:
             return True if spans_lines else None
-        return None if spans_lines and width == 1 else False
+        return None if spans_lines and (width == 1 or uneven or b'""' in sample) else False
 
-    if has_doubled or (len(lines) > 1 and all(b'"' in line for line in lines)):
+    if has_doubled:
         return True
-    unquoted = b"".join(cell for cell in cells if b'"' not in cell)
+    if len(lines) > max(1, len(earlier.strip().splitlines())) and all(b'"' in line for line in lines):
+        return True
+    unquoted = earlier + b"".join(cell for cell in cells if b'"' not in cell)
     marks = [mark for mark in _QUOTED_BY_SPREADSHEETS if mark not in unquoted]
     return all(any(mark in cell for mark in marks) for cell in enclosed)

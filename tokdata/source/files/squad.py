@@ -4,8 +4,11 @@ from typing import Any
 
 
 def are_articles(rows: list[Any]) -> bool:
-    paragraphs = rows[0].get("paragraphs") if rows and isinstance(rows[0], dict) else None
-    return isinstance(paragraphs, list) and any(isinstance(own, dict) and "qas" in own for own in paragraphs[:1])
+    for row in rows:
+        paragraphs = row.get("paragraphs") if isinstance(row, dict) else None
+        if paragraphs != []:  # An article whose paragraphs have all been filtered out shows nothing.
+            return isinstance(paragraphs, list) and isinstance(paragraphs[0], dict) and "qas" in paragraphs[0]
+    return False
 
 
 def questions_of(articles: list[Any], path: object) -> list[dict[str, Any]]:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import IO, Any, cast
 
 from tokdata.source.remote.path import AnyPath, RemotePath
-from tokdata.source.remote.store import HopelessError
+from tokdata.source.remote.store import HopelessError, says_cannot_seek
 
 MOST_AT_ONCE = 8 << 20
 _FIRST_AHEAD = 64 << 10
@@ -78,7 +78,7 @@ class _Reader(io.RawIOBase):
             return content
         except BaseException as error:
             self._close_handle()
-            if isinstance(error, ValueError) and self._path.store.can_seek and _says_cannot_seek(error):
+            if isinstance(error, ValueError) and self._path.store.can_seek and says_cannot_seek(error):
                 self._path.store.can_seek = False
                 return self._try_to_fetch(count)
             raise
@@ -120,8 +120,3 @@ class _Reader(io.RawIOBase):
     def close(self) -> None:
         self._close_handle()
         super().close()
-
-
-def _says_cannot_seek(error: ValueError) -> bool:
-    """fsspec has no class for this error."""
-    return "support range requests" in str(error) or "Cannot seek streaming" in str(error)

@@ -77,13 +77,17 @@ class Store:
             return given, given._strip_protocol(url)
         if given is not None:
             raise HopelessError(f"filesystem= takes one of fsspec or of pyarrow.fs; got {type(given).__name__}.")
-        if url.partition("://")[0].lower() in _ARROW_SCHEMES and "::" not in url:
-            address, path = _arrow_address(url)
-            filesystem, bucket = pyarrow.fs.FileSystem.from_uri(address)
-            return ArrowFSWrapper(filesystem, skip_instance_cache=True), f"{bucket.rstrip('/')}/{path}".rstrip("/")
+        if _is_for_arrow(url):
+            return _arrow_filesystem(url)
         options: dict[str, Any] = {}
-        if is_web_url(url):  # Sizes and offsets must count the file's own bytes, and not those of a compressed answer.
-            options = {"headers": {"Accept-Encoding": "identity"}, "client_kwargs": {"trust_env": True}}
+        member, _, archive = url.partition("::")
+        if member.startswith("zip://") and _is_for_arrow(archive):  # fsspec would need a further package.
+            filesystem, path = _arrow_filesystem(archive)
+            url, options = member, {"fo": filesystem.open(path, "rb")}
+        if link := next(filter(is_web_url, url.split("::")), None):
+            # Sizes and offsets must count the file's own bytes, and not those of a compressed answer.
+            web = {"headers": {"Accept-Encoding": "identity"}, "client_kwargs": {"trust_env": True}}
+            options = web if is_web_url(url) else {link.partition("://")[0]: web}
         filesystem, path = fsspec.url_to_fs(url, **options)
         return filesystem, path
 
@@ -101,15 +105,42 @@ class Store:
             if _is_hopeless(error):
                 raise
             cause = error.__cause__ or error  # fsspec calls every failure of a web server "not found".
+            remedy = _remedy_for(cause)
             text = scrubbed(f"{type(cause).__name__}: {cause}", self._url)[:400]
         # It is raised outside the handler, so that the library's own error is not attached to it.
-        raise RemoteError(
-            f"{name} could not be {verb}: {text!r}. Check the address, the connection and the credentials."
+        raise RemoteError(f"{name} could not be {verb}: {text!r}. {remedy}")
+
+
+def says_cannot_seek(error: BaseException) -> bool:
+    """fsspec has no class for this error."""
+    return "support range requests" in str(error) or "Cannot seek streaming" in str(error)
+
+
+def _remedy_for(cause: BaseException) -> str:
+    if isinstance(cause, ImportError):
+        return "Install that package."
+    if says_cannot_seek(cause):
+        return (
+            "Its server gives only whole files. Have fsspec fetch the archive, as in 'zip://a.csv::simplecache::URL'."
         )
+    return "Check the address, the connection and the credentials."
 
 
 def _is_hopeless(error: BaseException) -> bool:
     return isinstance(error, HopelessError | MemoryError)
+
+
+def _is_for_arrow(url: str) -> bool:
+    return url.partition("://")[0].lower() in _ARROW_SCHEMES and "::" not in url
+
+
+def _arrow_filesystem(url: str) -> tuple[Any, str]:
+    import pyarrow.fs
+    from fsspec.implementations.arrow import ArrowFSWrapper
+
+    address, path = _arrow_address(url)
+    filesystem, bucket = pyarrow.fs.FileSystem.from_uri(address)
+    return ArrowFSWrapper(filesystem, skip_instance_cache=True), f"{bucket.rstrip('/')}/{path}".rstrip("/")
 
 
 def _arrow_address(url: str) -> tuple[str, str]:
