@@ -269,7 +269,9 @@ def _is_a_word(name: Any) -> bool:
 def _holding_text(table: Table, names: list[Any]) -> list[Any]:
     for name, count in Counter(names).items():
         if count > 1:
-            raise ValueError(f"Several columns are named {excerpt(name)}. Name the column to tokenize with text=.")
+            raise ValueError(
+                f"Several columns are named {excerpt(name)}. Name the column to tokenize with text=. {table.describe()}"
+            )
     return [name for name in names if holds_text(table.sample(name))]
 
 

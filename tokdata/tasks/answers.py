@@ -74,7 +74,7 @@ def _first_answer(answers: Any, row: int) -> tuple[str, int] | None:
         if isinstance(text, str):
             return text, int(start)
         return (str(text[0]), int(start[0])) if len(text) else None
-    except (KeyError, IndexError, TypeError, ValueError):
+    except (KeyError, IndexError, OverflowError, TypeError, ValueError):
         raise ValueError(
             f"The answers of row {number(row)} are {excerpt(answers)}, not like "
             "{'text': ['Paris'], 'answer_start': [42]}."
@@ -88,7 +88,10 @@ def _byte_span(answers: Any, context: str, row: int) -> tuple[int, int]:
         return _NO_ANSWER
     if start < 0 or not context.startswith(text, start):
         found = excerpt(context[max(start, 0) :][: len(text)])
-        raise ValueError(f"The answer of row {number(row)} is {excerpt(text)}, but at {start} its context has {found}.")
+        raise ValueError(
+            f"The answer of row {number(row)} is {excerpt(text)}, but at {start} its context has {found}. Correct its "
+            "answer_start, which counts characters from 0."
+        )
     start = len(context[: start + len(text) - len(text.lstrip())].encode())
     return start, start + len(text.strip().encode())
 

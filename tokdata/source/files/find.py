@@ -96,9 +96,10 @@ def _expand(name: str, filesystem: Any) -> list[AnyPath]:
     if not paths:
         public = without_credentials(name)
         shown = repr(public) if len(public) < _LONGEST_SHOWN_NAME else excerpt(public)
-        raise FileNotFoundError(
-            f"The source {shown} is not a file, and matches none. To pass it as text, use {{'text': [...]}}."
-        )
+        remedy = "To pass it as text, use {'text': [...]}."
+        if is_url(name):
+            remedy = "Check the address, and for an archive the path inside it."
+        raise FileNotFoundError(f"The source {shown} is not a file, and matches none. {remedy}")
     return paths
 
 

@@ -17,7 +17,8 @@ from tokdata.source.remote.path import AnyPath
 _READERS: dict[str, type[File]] = {
     ".csv": CsvFile, ".tsv": TsvFile, ".jsonl": JsonLinesFile, ".ndjson": JsonLinesFile, ".json": JsonFile,
     ".parquet": ParquetFile, ".arrow": ArrowFile, ".feather": FeatherFile, ".txt": LineFile, ".smi": SmilesFile,
-    ".conll": ConllFile, ".fasta": FastaFile, ".fa": FastaFile, ".faa": FastaFile, ".fna": FastaFile,
+    ".conll": ConllFile, ".conllu": ConllFile,
+    ".fasta": FastaFile, ".fa": FastaFile, ".faa": FastaFile, ".fna": FastaFile,
 }  # fmt: skip
 
 
