@@ -13,7 +13,7 @@ _MODULES = {
     "Rules": "config.rules", "Seq2Seq": "tasks.seq2seq", "SpanLabels": "tasks.spans", "Task": "pipeline.task",
     "TaskSpec": "pipeline.spec", "TokdataWarning": "core.messages", "TokenBatchSampler": "sampler",
     "TokenizingDataset": "dataset", "TokenizingStream": "stream", "Tokens": "core.ragged", "Tools": "pipeline.tools",
-    "WordLabels": "tasks.words",
+    "WordLabels": "tasks.words", "mix": "mixing",
 }  # fmt: skip
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tokdata.dataset import TokenizingDataset as TokenizingDataset
     from tokdata.encoder import Encoder as Encoder
     from tokdata.lightning_loader import LightningLoader as LightningLoader
+    from tokdata.mixing import mix as mix
     from tokdata.pipeline.alignment import Alignment as Alignment
     from tokdata.pipeline.batch import Batch as Batch
     from tokdata.pipeline.rows import Rows as Rows

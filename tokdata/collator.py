@@ -13,7 +13,7 @@ from tokdata.core.planes import IDS, PLANES
 from tokdata.encoder import Encoder, TokenizerLike, configured, encoder_of
 from tokdata.pipeline.batch import Batch, gather_extras, without_fillers
 from tokdata.pipeline.encoded import Encoded
-from tokdata.pipeline.lazy_items import are_unpacked, in_bulk, is_item
+from tokdata.pipeline.lazy_items import are_unpacked, in_bulk, is_item, origin_of
 from tokdata.pipeline.likeness import check_items, with_classes
 from tokdata.pipeline.pipeline import Pipeline
 from tokdata.pipeline.selecting import holds_ids
@@ -181,21 +181,36 @@ def collator_of(pipeline: Pipeline, selection: Selection) -> Collator:
     return collator
 
 
-class PackCollator(Collator):
-    """The collator of packs. It pads unpacked rows as their dataset would, since `Trainer` has only one collator."""
+class DerivedCollator(Collator):
+    """The collator of packs, of blocks or of a mix.
 
-    def __init__(self, packs: Pipeline, unpacked: Collator) -> None:
-        self._set_up(packs, Selection(), is_a_datasets_own=True)
-        self._unpacked = unpacked
+    `Trainer` has only one collator, so this also takes rows like those that its own were made from, as evaluation has
+    them. It pads those as their own dataset would.
+    """
+
+    def __init__(self, pipeline: Pipeline, sources: Sequence[Collator]) -> None:
+        self._sources: list[Collator] = []
+        for source in sources:
+            self._sources += source._sources if isinstance(source, DerivedCollator) else [source]
+        self._set_up(pipeline, Selection(inputs=self._sources[0]._selection.inputs), is_a_datasets_own=True)
 
     @property
     def encoder(self) -> Encoder:
-        return self._unpacked.encoder  # It knows the task, and so how the saved model must be given its text.
+        return self._sources[0].encoder  # It knows the task, and so how the saved model must be given its text.
 
     def _collate_rows(self, rows: Sequence[Any], *, called: Collator) -> Batch:
-        unpacked = self._unpacked
-        if encoded := in_bulk(rows, unpacked._pipeline, unpacked._selection.inputs):
+        origin = origin_of(rows_before_trainer(called) or rows)
+        is_own = not are_unpacked(rows) if self._pipeline.spec.holds_packs else origin is self._pipeline.origin
+        if is_own:
+            return super()._collate_rows(rows, called=called)
+        tasks = [source._pipeline.task_name for source in self._sources]
+        source = self._sources[tasks.index(origin.task) if origin and origin.task in tasks else 0]
+        if encoded := in_bulk(rows, source._pipeline, source._selection.inputs):
             return encoded.batch()
-        if are_unpacked(rows):
-            return unpacked._collate_rows(rows, called=called)
-        return super()._collate_rows(rows, called=called)
+        return source._collate_rows(rows, called=called)
+
+
+def kept_columns(collator: Collator) -> list[str]:
+    """What `keep=` names for the rows that it takes."""
+    sources = collator._sources if isinstance(collator, DerivedCollator) else [collator]
+    return [name for source in sources for name in source._selection.keep]

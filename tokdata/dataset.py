@@ -13,14 +13,16 @@ from tokdata.compat.trainer import check_nothing_asked_for
 from tokdata.config.rules import Rules
 from tokdata.core.digest import digest
 from tokdata.core.messages import number
+from tokdata.core.planes import SCORING_MASKS
 from tokdata.core.ragged import Array
 from tokdata.encoder import Encoder, TokenizerLike, configured, encoder_of
 from tokdata.loading.indexed import Indexed
 from tokdata.loading.lengths import item_labels, measure, padded_widths, real_lengths
-from tokdata.loading.packing.packer import Overflow, Packer
+from tokdata.loading.packing.packer import check_plain_documents
 from tokdata.loading.readers import reader_of
 from tokdata.loading.splitting import SourceColumns, chosen_items, strata_of
-from tokdata.packed_dataset import PackedDataset
+from tokdata.loading.uncut import UncutDocuments
+from tokdata.packed_dataset import DocumentDataset
 from tokdata.pipeline.alignment import Alignment, align
 from tokdata.pipeline.encoded import Encoded
 from tokdata.pipeline.likeness import with_classes
@@ -45,7 +47,7 @@ from tokdata.source.values import Column, as_column
 from tokdata.tasks.masked import MaskedLM
 
 
-class TokenizingDataset(Indexed):
+class TokenizingDataset(DocumentDataset):
     """A map-style dataset that tokenizes text as it is read.
 
     Args:
@@ -102,7 +104,6 @@ class TokenizingDataset(Indexed):
         self._held_widths: Array | None = None
         self._is_selection = False
         self.collate = collator_of(pipeline, columns.selection)
-        """The collate function to give to `DataLoader` or `Trainer`."""
 
     @property
     def encoder(self) -> Encoder:
@@ -176,34 +177,16 @@ class TokenizingDataset(Indexed):
                 "on_missing='skip'."
             )
 
-    def pack(
-        self,
-        length: int,
-        overflow: Overflow = "split",
-        *,
-        return_flash_attn_kwargs: bool | None = None,
-        allow_cross_document_attention: bool = False,
-    ) -> PackedDataset:
-        """A dataset of rows of `length` tokens, each filled with whole documents by best fit.
+    def _document_pipelines(self) -> list[Pipeline]:
+        check_plain_documents(self._columns)
+        return [self._pipeline]
 
-        Args:
-            overflow: What becomes of a document longer than that: "split", "truncate", "drop" or "error". A
-                completion or a chat is never split, which makes it an error.
-            return_flash_attn_kwargs: Whether batches hold cumulative lengths. By default they do if flash attention
-                is installed, since it needs them. False declares that the model does not use it.
-            allow_cross_document_attention: Pack for a model that is not known to keep documents apart.
+    def _may_have_prompts(self) -> bool:
+        has_stored_labels = not {"labels", *SCORING_MASKS}.isdisjoint(self._columns.sample.stored or ())
+        return has_stored_labels or not self._pipeline.spec.scores_every_token
 
-        >>> from tokdata import CausalLM
-        >>> packed = TokenizingDataset(["a", "b"], "wordlevel", task=CausalLM()).pack(4)
-        >>> {name: values.tolist() for name, values in packed[0].items()}
-        {'input_ids': [5, 1, 6, 1], 'position_ids': [0, 1, 0, 1], 'labels': [-100, 1, -100, 1]}
-        """
-        packer = Packer(self._pipeline, length, overflow, return_flash_attn_kwargs, allow_cross_document_attention)
-        packer.check_columns(self._columns)
-        has_stored_labels = "labels" in (self._columns.sample.stored or ())
-        may_have_prompts = has_stored_labels or not packer.scores_every_token
-        unpacked = collator_of(self._pipeline, self._columns.selection)
-        return PackedDataset(self, self.lengths, packer, unpacked, may_have_prompts=may_have_prompts)
+    def _uncut(self) -> Indexed:
+        return UncutDocuments(self._pipeline, self._columns, self._reader.rows)
 
     def report(self, batch_size: int = 64) -> Report:
         """What the config does to this data: lengths, cuts, lost text, padding in batches of `batch_size`, and advice.

@@ -1,49 +1,120 @@
-"""A dataset's documents, packed."""
+"""A dataset's documents, in packs or in blocks."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
-from tokdata.collator import Collator, PackCollator
+from tokdata.collator import Collator, DerivedCollator
 from tokdata.core.digest import digest
 from tokdata.core.ragged import Array
 from tokdata.encoder import Encoder
 from tokdata.loading.indexed import Indexed
-from tokdata.loading.packing.packer import Packer
+from tokdata.loading.packing.cutter import Cutter
+from tokdata.loading.packing.packer import Overflow, Packer
 from tokdata.pipeline.encoded import Encoded
+from tokdata.pipeline.pipeline import Pipeline
+from tokdata.planning.blocks import BlockPlan
 from tokdata.planning.packs import plan_packs
 
 _CHECKED_AT_ONCE = 256
 
 
-class PackedDataset(Indexed):
-    """Made by `TokenizingDataset.pack`. Each item is one pack, and which documents share a pack never changes."""
+class CollatedDataset(Indexed):
+    """A dataset that users get, as against one that only another reads."""
 
-    def __init__(
-        self, documents: Indexed, lengths: Array, packer: Packer, unpacked: Collator, *, may_have_prompts: bool
-    ) -> None:
-        # A long document may be cut or split unseen only if it is known to be scored throughout.
-        if packer.overflow == "error" or (may_have_prompts and packer.overflow != "drop"):
-            overlong = np.flatnonzero(lengths > packer.length)
-            for start in range(0, len(overlong), _CHECKED_AT_ONCE):
-                packer.check_overlong(documents._encoded(overlong[start : start + _CHECKED_AT_ONCE]))
-        self._documents, self._packer, self._pipeline = documents, packer, packer.pipeline
-        self._document_lengths = lengths.copy()  # The caller's array is public, and could be changed.
-        self._plan = plan_packs(lengths, packer.length, packer.overflow)
-        self.collate: Collator = PackCollator(self._pipeline, unpacked)
+    collate: Collator
+    """The collate function to give to `DataLoader` or `Trainer`."""
 
     @property
     def encoder(self) -> Encoder:
         return self.collate.encoder
+
+
+class DocumentDataset(CollatedDataset):
+    """A dataset whose items can be packed, or cut into blocks."""
+
+    def _document_pipelines(self) -> list[Pipeline]:
+        """Those that make its items. Raises an error if the items have more than tokens."""
+        raise NotImplementedError
+
+    def _may_have_prompts(self) -> bool:
+        raise NotImplementedError
+
+    def _uncut(self) -> Indexed:
+        """The same documents with no truncation."""
+        raise NotImplementedError
+
+    def pack(
+        self,
+        length: int,
+        overflow: Overflow = "split",
+        *,
+        return_flash_attn_kwargs: bool | None = None,
+        allow_cross_document_attention: bool = False,
+    ) -> "PackedDataset":
+        """A dataset of rows of `length` tokens, each filled with whole documents by best fit.
+
+        Args:
+            overflow: What becomes of a document longer than that: "split", "truncate", "drop" or "error". A
+                completion or a chat is never split, which makes it an error.
+            return_flash_attn_kwargs: Whether batches hold cumulative lengths. By default they do if flash attention
+                is installed, since it needs them. False declares that the model does not use it.
+            allow_cross_document_attention: Pack for a model that is not known to keep documents apart.
+
+        >>> from tokdata import CausalLM, TokenizingDataset
+        >>> packed = TokenizingDataset(["a", "b"], "wordlevel", task=CausalLM()).pack(4)
+        >>> {name: values.tolist() for name, values in packed[0].items()}
+        {'input_ids': [5, 1, 6, 1], 'position_ids': [0, 1, 0, 1], 'labels': [-100, 1, -100, 1]}
+        """
+        options = length, overflow, return_flash_attn_kwargs, allow_cross_document_attention
+        return PackedDataset(self, Packer(self._document_pipelines(), *options))
+
+    def blocks(
+        self,
+        length: int,
+        separate_documents: bool = False,
+        *,
+        return_flash_attn_kwargs: bool | None = None,
+        allow_cross_document_attention: bool = False,
+    ) -> "BlockDataset":
+        """A dataset of the whole documents, laid end to end and cut into rows of `length` tokens.
+
+        Args:
+            separate_documents: Keep a block's documents from seeing each other, as `pack` does. The other options
+                are then those of `pack`.
+
+        >>> from tokdata import CausalLM, TokenizingDataset
+        >>> blocks = TokenizingDataset(["a b a", "b"], "wordlevel", task=CausalLM()).blocks(3)
+        >>> [block["input_ids"].tolist() for block in blocks]
+        [[5, 6, 5], [1, 6, 1]]
+        """
+        options = length, separate_documents, return_flash_attn_kwargs, allow_cross_document_attention
+        cutter = Cutter(self._document_pipelines(), *options)
+        return BlockDataset(self._uncut(), cutter, [self.collate])
+
+
+class PackedDataset(CollatedDataset):
+    """Made by `pack`. Each item is one pack, and which documents share a pack never changes."""
+
+    def __init__(self, documents: DocumentDataset, packer: Packer) -> None:
+        lengths = documents.lengths
+        # A long document may be cut or split unseen only if it is known to be scored throughout.
+        if packer.overflow == "error" or (documents._may_have_prompts() and packer.overflow != "drop"):
+            overlong = np.flatnonzero(lengths > packer.length)
+            for start in range(0, len(overlong), _CHECKED_AT_ONCE):
+                packer.check_overlong(documents._encoded(overlong[start : start + _CHECKED_AT_ONCE]))
+        self._documents, self._packer, self._pipeline = documents, packer, packer.pipeline
+        self._document_lengths = lengths.copy()  # The dataset's array is public, and could be changed.
+        self._plan = plan_packs(lengths, packer.length, packer.overflow)
+        self.collate = DerivedCollator(self._pipeline, [documents.collate])
 
     def __len__(self) -> int:
         return len(self._plan.edges) - 1
 
     def _encoded(self, items: Array) -> Encoded:
         plan = self._plan.take(items)
-        documents, places = np.unique(plan.documents, return_inverse=True)
-        lengths = self._document_lengths.take(documents)
-        return self._packer.packs(self._documents._encoded(documents), plan._replace(documents=places), lengths)
+        return self._packer.rows_of(self._documents._pieces(plan, self._document_lengths), plan.edges)
 
     @property
     def lengths(self) -> Array:
@@ -62,4 +133,43 @@ class PackedDataset(Indexed):
 
     def __repr__(self) -> str:
         fill = self._plan.sizes.sum() / max(len(self) * self._packer.length, 1)
-        return f"<PackedDataset of {len(self):,} packs of {self._packer.length:,} tokens, {fill:.1%} full>"
+        size = f"{len(self):,} packs of {self._packer.length:,} tokens, {fill:.1%} full"
+        return f"<PackedDataset of {size}{self._documents._details()}>"
+
+
+class BlockDataset(CollatedDataset):
+    """Made by `blocks`. Each item is one block, and they are in the order of the documents."""
+
+    def __init__(self, documents: Indexed, cutter: Cutter, collators: Sequence[Collator]) -> None:
+        self._documents, self._cutter, self._pipeline = documents, cutter, cutter.pipeline
+        self._plan = BlockPlan(documents.lengths, cutter.length)
+        self.collate = DerivedCollator(self._pipeline, collators)
+
+    def __len__(self) -> int:
+        return len(self._plan)
+
+    def _encoded(self, items: Array) -> Encoded:
+        count = len(self._plan)
+        if len(items) and not -count <= items.min() <= items.max() < count:
+            raise IndexError
+        plan = self._plan.take(items.astype(np.int64) % max(count, 1))
+        return self._cutter.rows_of(self._documents._pieces(plan, self._documents.lengths), plan.edges)
+
+    @property
+    def lengths(self) -> Array:
+        """The real tokens in each block."""
+        return self._plan.lengths()
+
+    @property
+    def widths(self) -> Array:
+        return np.full(len(self), self._cutter.length, np.int32)
+
+    @cached_property
+    def identity(self) -> dict[str, str]:
+        identity, cutter = self._documents.identity, self._cutter
+        identity = identity | {"data": digest(identity["data"], self._documents.lengths)}
+        return identity | {"rules": digest(identity["rules"], "blocks", cutter.length, cutter.separate_documents)}
+
+    def __repr__(self) -> str:
+        size = f"{len(self):,} blocks of {self._cutter.length:,} tokens, {self._plan.token_count:,} in all"
+        return f"<BlockDataset of {size}{self._documents._details()}>"

@@ -1,13 +1,14 @@
 """The dataset for sources that are read from start to end."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 from torch.utils.data import IterableDataset, get_worker_info
 
-from tokdata.collator import Collator, PackCollator, collator_of
+from tokdata.collator import Collator, DerivedCollator, collator_of
 from tokdata.compat.accelerate import PreparedPass, check_not_sharded_twice, dealt_step
 from tokdata.compat.lightning import Restart, lightning_restart
 from tokdata.compat.loaders import is_asked_by_torchdata
@@ -15,15 +16,24 @@ from tokdata.compat.spawning import is_pickled_for_a_worker
 from tokdata.compat.trainer import check_nothing_asked_for
 from tokdata.config.rules import Rules
 from tokdata.encoder import Encoder, TokenizerLike, configured
+from tokdata.loading.blend import Weights
+from tokdata.loading.packing.cutter import Cutter
 from tokdata.loading.packing.packer import Overflow, Packer
+from tokdata.loading.streaming.block_stage import BlockStage
 from tokdata.loading.streaming.epochs import StreamEpochs
-from tokdata.loading.streaming.parts import FileParts, IterableParts, Parts, TableParts, is_read_in_order
-from tokdata.loading.streaming.ranks import SourceCheck, check_items_repeat, in_whole_steps
+from tokdata.loading.streaming.flow import Stage
+from tokdata.loading.streaming.iterables import IterableParts, is_read_in_order
+from tokdata.loading.streaming.mix_stage import MixStage
+from tokdata.loading.streaming.pack_stage import PackStage
+from tokdata.loading.streaming.parts import FileParts, Parts, TableParts
+from tokdata.loading.streaming.ranks import check_items_repeat, in_whole_steps
 from tokdata.loading.streaming.reading import Reading, Readings, StreamIterator
 from tokdata.loading.streaming.recipe import Place, Recipe
+from tokdata.loading.streaming.source_stage import SourceStage
 from tokdata.pipeline.lazy_items import StreamItem
 from tokdata.pipeline.likeness import with_classes
 from tokdata.pipeline.task import Task
+from tokdata.planning.order import seed_of
 from tokdata.planning.ranks import check_ranks
 from tokdata.planning.state import State
 from tokdata.report.view.rules import rules_html
@@ -38,12 +48,13 @@ class TokenizingStream(IterableDataset[StreamItem]):
     Args:
         source: Files, a `datasets.IterableDataset`, any iterable of rows or a function that returns one, or any
             source of the dataset's.
-        shuffle: Whether to mix the rows, differently in each epoch.
+        shuffle: Whether to mix the rows, differently in each epoch. By default they are mixed only if they repeat.
+        repeat: Whether to go round the source without end. Each rank and worker then reads only its own share.
         seed: Decides that order, together with the epoch.
         buffer_bytes: How many bytes of ids each worker shuffles at a time.
         rank: This process's number, from 0. Given with `world_size`, it makes the stream yield only that share.
-        even: Whether all ranks take the same number of steps, for which each reads the whole source. If False, each
-            reads only its own files.
+        even: Whether all ranks take the same number of steps, for which each may have to read the whole source.
+            If False, each reads only its own files.
 
     >>> from torch.utils.data import DataLoader
     >>> stream = TokenizingStream(iter(["a b", "ab"]), "wordlevel")
@@ -64,7 +75,8 @@ class TokenizingStream(IterableDataset[StreamItem]):
         inputs: str | Iterable[str] = (),
         transform: Transform | None = None,
         task: Task | None = None,
-        shuffle: bool = False,
+        shuffle: bool | None = None,
+        repeat: bool = False,
         seed: int = 0,
         buffer_bytes: int = 32 << 20,
         rank: int | None = None,
@@ -80,25 +92,36 @@ class TokenizingStream(IterableDataset[StreamItem]):
         kind = FileParts if found else IterableParts if is_read_in_order(source) else TableParts
         parts: Parts = kind(found or source, pipeline.select, selection)
 
+        parts.threads = pipeline.rules.get("threads")
         head, parts.head = parts.head, None
         self._classes, label_type = head.classes if head else selection.classes, LabelType()
         if head:
             head.sample.row_data.with_label_type(label_type)  # The first rows settle the type.
         self._left_out = head.left_out if head else set()
         pipeline = with_classes(pipeline, self._classes)
-        self._can_read_twice = not isinstance(source, Iterator)
         self._restart: Restart | None = None
         """Where Lightning is resuming, as the parent of a spawned worker found it."""
-        recipe = Recipe(pipeline, parts, label_type, bool(shuffle), int(seed), int(buffer_bytes), bool(even))
-        self._follow(recipe, StreamEpochs())
+        recipe = Recipe(
+            pipeline, parts, label_type, bool(repeat if shuffle is None else shuffle), int(seed), int(buffer_bytes),
+            bool(even), repeat=bool(repeat), may_shuffle=shuffle is None or bool(shuffle),
+        )  # fmt: skip
+        self._follow(SourceStage(recipe), StreamEpochs())
         self.collate: Collator = collator_of(pipeline, parts.selection)
         """The collate function to give to `DataLoader` or `Trainer`."""
 
-    def _follow(self, recipe: Recipe, epochs: StreamEpochs) -> None:
-        if self._world_size > 1 and recipe.even:
-            check_items_repeat(recipe, needs_one_order=False)
-        self._recipe = recipe
-        self._readings = Readings(recipe, epochs, SourceCheck(recipe, can_read_twice=self._can_read_twice))
+    def _follow(self, stage: Stage, epochs: StreamEpochs) -> None:
+        for recipe in stage.recipes():
+            if self._world_size > 1 and recipe.even and not recipe.repeat:
+                check_items_repeat(recipe, needs_one_order=False)
+        self._stage, self._readings = stage, Readings(stage, epochs)
+
+    def _derived(self, stage: Stage, sources: Sequence["TokenizingStream"]) -> "TokenizingStream":
+        """A stream on the same ranks, whose items `stage` makes from those of `sources`."""
+        derived = copy.copy(self)
+        derived._follow(stage, self._readings.epochs.own_copy())
+        derived.collate = DerivedCollator(stage.pipeline, [source.collate for source in sources])
+        derived._left_out = set().union(*(source._left_out for source in sources))
+        return derived
 
     @property
     def encoder(self) -> Encoder:
@@ -118,14 +141,23 @@ class TokenizingStream(IterableDataset[StreamItem]):
         allow_cross_document_attention: bool = False,
     ) -> "TokenizingStream":
         """A stream of packs, as `TokenizingDataset.pack` makes them, each from documents that lie near each other."""
-        if self._recipe.packer:
-            raise ValueError("This stream is packed already.")
-        options = length, overflow, return_flash_attn_kwargs, allow_cross_document_attention
-        packer, packed = Packer(self._recipe.pipeline, *options), copy.copy(self)
-        packed._follow(replace(self._recipe, packer=packer), self._readings.epochs.own_copy())
-        unpacked = collator_of(self._recipe.pipeline, self._recipe.parts.selection)
-        packed.collate = PackCollator(packer.pipeline, unpacked)
-        return packed
+        options, stage = (length, overflow, return_flash_attn_kwargs, allow_cross_document_attention), self._stage
+        packer = Packer(stage.document_pipelines(), *options)
+        if isinstance(stage, SourceStage):
+            return self._derived(SourceStage(replace(stage.recipe, packer=packer, is_joined=True)), [self])
+        return self._derived(PackStage(stage, packer), [self])
+
+    def blocks(
+        self,
+        length: int,
+        separate_documents: bool = False,
+        *,
+        return_flash_attn_kwargs: bool | None = None,
+        allow_cross_document_attention: bool = False,
+    ) -> "TokenizingStream":
+        """A stream of blocks, as `TokenizingDataset.blocks` makes them. Each worker's last block is padded."""
+        options = length, separate_documents, return_flash_attn_kwargs, allow_cross_document_attention
+        return self._derived(BlockStage(self._stage, Cutter(self._stage.document_pipelines(), *options)), [self])
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's order. Without this, each pass is the next epoch."""
@@ -138,7 +170,7 @@ class TokenizingStream(IterableDataset[StreamItem]):
         check_nothing_asked_for(self._left_out)
         prepared.check_can_resume()
         prepared.keep_batches_whole()
-        epochs.begin_prepared_pass(prepared, shuffles=self._recipe.shuffle)
+        epochs.begin_prepared_pass(prepared, shuffles=any(recipe.shuffle for recipe in self._stage.recipes()))
 
     def __getstate__(self) -> dict[str, Any]:
         if not is_pickled_for_a_worker():
@@ -160,8 +192,8 @@ class TokenizingStream(IterableDataset[StreamItem]):
         self._check_ranks()
         info = get_worker_info()
         step = dealt_step(self, info.dataset if info else None)
-        if step:
-            check_items_repeat(self._recipe, needs_one_order=True)
+        for recipe in self._stage.recipes() if step else ():
+            check_items_repeat(recipe, needs_one_order=True)
         reading = Reading(self._place(), is_dealt_by_accelerate=step is not None)
         reading.restart = self._restart or lightning_restart()
         items = StreamIterator.over(self._readings, reading)
@@ -184,9 +216,25 @@ class TokenizingStream(IterableDataset[StreamItem]):
         self._readings.load(state, self._place())
 
     def __repr__(self) -> str:
-        packer = self._recipe.packer
-        return f"<TokenizingStream{f' of packs of {packer.length:,} tokens' if packer else ''}, {self.encoder!r}>"
+        stage = self._stage
+        return f"<TokenizingStream{stage.describe()}, {self.encoder!r}{stage.details()}>"
 
-    def _repr_html_(self) -> str:
-        pipeline = self._recipe.pipeline
-        return rules_html(f"TokenizingStream, {pipeline.config.name}", pipeline)
+    def _repr_html_(self) -> str | None:
+        """A mix is shown by its `repr`, which has its parts' shares."""
+        if self._stage.details():
+            return None
+        pipeline = self._stage.recipes()[0].pipeline
+        return rules_html(f"TokenizingStream{self._stage.describe()}, {pipeline.config.name}", pipeline)
+
+
+def mixed_stream(parts: Sequence[TokenizingStream], weights: Weights) -> TokenizingStream:
+    ranks = {(part._rank, part._world_size) for part in parts}
+    if len(ranks) > 1:
+        raise ValueError(f"Give every part of a mix the same rank and world_size; these have {sorted(ranks)}.")
+
+    def endless(number: int, recipe: Recipe) -> Recipe:
+        seed = seed_of(weights.seed, number, recipe.seed)
+        return replace(recipe, repeat=True, shuffle=recipe.may_shuffle, seed=seed)
+
+    stages = [part._stage.with_recipes(partial(endless, number)) for number, part in enumerate(parts)]
+    return parts[0]._derived(MixStage(stages, weights), parts)

@@ -20,7 +20,7 @@ FIELDS = {
 
 
 def lists(batch):
-    return {name: tensor.tolist() for name, tensor in batch.items()}
+    return {name: value.tolist() if hasattr(value, "tolist") else value for name, value in batch.items()}
 
 
 def real(batch, name="input_ids"):

@@ -235,7 +235,7 @@ def test_a_model_that_is_not_known_to_be_safe(config_file, entry, kind):
 
 @pytest.mark.parametrize("options", [{"task": MaskedLM()}, {"labels": "y"}, {"pair": "second"}])
 def test_what_cannot_be_packed(options):
-    with pytest.raises(ValueError, match="Packing is for"):
+    with pytest.raises(ValueError, match=r"Packing is for|takes neither labels="):
         TokenizingDataset({"text": ["a"], "second": ["b"], "y": [1]}, "bytelevel", **options).pack(9)
 
 

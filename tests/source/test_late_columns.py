@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from tests.helpers.checks import batches, lists, real
 from tokdata import CausalLM, Chat, TokenizingDataset, TokenizingStream, WordLabels
 from tokdata.cli import app
-from tokdata.loading.streaming import parts
+from tokdata.loading.streaming import iterables
 from tokdata.source.files import limits
 
 LAYOUTS = ["one file", "two files", "parquet", "arrow"]
@@ -42,7 +42,7 @@ def write(folder, layout, groups):
 def read(request, tmp_path, monkeypatch, small_chunks):
     """A function that writes COUNT copies of each row that it is given, and reads them all back as one batch."""
     way, layout = request.param
-    monkeypatch.setattr(parts, "_ROWS_AT_ONCE", 4)
+    monkeypatch.setattr(iterables, "_ROWS_AT_ONCE", 4)
     if way == "mapped":
         monkeypatch.setattr(limits, "MAPPED_FROM", 0)
 

@@ -13,6 +13,10 @@ from numpy.typing import NDArray
 from tokdata.compat.optional import is_a
 
 _FORMATTING_MODULE = "datasets.formatting.formatting"
+_STEPS_WITHIN_A_SHARD = {
+    "Examples", "ArrowExamples", "RebatchedArrowExamples", "SelectColumns", "MappedExamples", "FilteredExamples",
+    "FormattedExamples", "BufferShuffledExamples", "InterleavedShardsExamples",
+}  # fmt: skip
 
 
 class StoredRows(NamedTuple):
@@ -123,3 +127,17 @@ def stored_unread_class() -> type:
     every number in the first batch of anything else, which takes many times as long as tokenizing.
     """
     return type("ArrowColumn", (sys.modules["pandas"].Series, pa.ChunkedArray), {})
+
+
+def has_independent_shards(iterable: Any) -> bool:
+    """Whether the shards of an `IterableDataset`, each read alone, give just the rows that the whole does.
+
+    They do not after `skip`, `take` or `interleave_datasets`, or where a function is told each row's number.
+    """
+    steps = [iterable._ex_iterable]
+    for step in steps:
+        kind = type(step).__name__.removesuffix("Iterable")
+        if kind not in _STEPS_WITHIN_A_SHARD or getattr(step, "with_indices", False):
+            return False
+        steps += [step.ex_iterable] if hasattr(step, "ex_iterable") else []
+    return iterable._distributed is None

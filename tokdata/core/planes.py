@@ -12,5 +12,5 @@ IMPLIED_VALUES = {"attention_mask": 1, "token_type_ids": 0}
 """What each token holds in these planes, in a row that does not store them."""
 IGNORED = -100
 """The label that PyTorch's losses skip."""
-SOURCE_ROW, SOURCE_FILE, FILLER = "source_row", "source_file", "filler"
+SOURCE_ROW, SOURCE_FILE, FILLER, PART = "source_row", "source_file", "filler", "part"
 """The extras that tokdata adds to a batch."""

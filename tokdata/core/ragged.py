@@ -174,6 +174,8 @@ class Tokens(NamedTuple):
 
     def narrowed(self) -> "Tokens":
         """With the ids in a smaller integer type, if one holds them."""
+        if self.ids.itemsize <= 2:
+            return self
         if self.ids.min(initial=0) < 0 or (largest := self.ids.max(initial=0)) >= 2**16:
             return self
         return self._replace(ids=self.ids.astype(np.int8 if largest < 2**7 else np.uint16))

@@ -8,10 +8,12 @@ from torch.utils.data import Dataset
 
 from tokdata.core.messages import excerpt
 from tokdata.core.ragged import Array
+from tokdata.loading.packing.pieces import pieces_of
 from tokdata.pipeline.batch import Filler, Item
 from tokdata.pipeline.encoded import Encoded
 from tokdata.pipeline.lazy_items import Items
 from tokdata.pipeline.pipeline import Pipeline
+from tokdata.planning.packs import PackPlan
 from tokdata.planning.state import State, check_state, new_state
 
 
@@ -22,6 +24,20 @@ class Indexed(Dataset[Item]):
         raise NotImplementedError
 
     def _encoded(self, items: Array) -> Encoded:
+        raise NotImplementedError
+
+    def _pieces(self, plan: PackPlan, lengths: Array) -> Encoded:
+        """The pieces that a plan takes from these items. `lengths` are all the items' own when it was made."""
+        items, places = np.unique(plan.documents, return_inverse=True)
+        return pieces_of(self._encoded(items), plan._replace(documents=places), lengths.take(items))
+
+    def _details(self) -> str:
+        """Further lines for the `repr` of this dataset, and of any that is made from it."""
+        return ""
+
+    @property
+    def lengths(self) -> Array:
+        """Each item's number of tokens, less any padding."""
         raise NotImplementedError
 
     @property

@@ -6,8 +6,8 @@ from functools import reduce
 
 import numpy as np
 
-from tokdata.core.jit import kernel
 from tokdata.core.ragged import Array, Sequences, Templated, lengths_of
+from tokdata.layout.unpadded import real_spans
 from tokdata.loading.readers import HoldingReader, Reader
 from tokdata.pipeline.choices_layout import choice_lengths, ungrouped
 from tokdata.pipeline.output_layout import OutputLayout
@@ -17,27 +17,6 @@ from tokdata.source.columns import Columns
 
 _BYTES_AT_ONCE = 8 << 20
 _QUIET_SECONDS = 2
-
-
-@kernel
-def _attended(mask: Array, bounds: Array, spans: Array) -> None:
-    """Fill `spans` with each row's first attended position, and the one past its last."""
-    for row in range(len(bounds)):
-        first, start, end = bounds[row, 0], bounds[row, 0], bounds[row, 1]
-        while start < end and not mask[start]:
-            start += 1
-        while start < end and not mask[end - 1]:
-            end -= 1
-        spans[row, 0], spans[row, 1] = start - first, end - first
-
-
-def real_spans(items: Templated) -> Array:
-    """Where each row's tokens start and end within it, since rows may have been padded before."""
-    spans = np.zeros((len(items.rows), 2), np.int64)
-    spans[:, 1] = lengths_of(items.planes["input_ids"].bounds)
-    if mask := items.planes.get("attention_mask"):
-        _attended(mask.ids, mask.bounds, spans)
-    return spans
 
 
 def real_choice_lengths(items: Sequences) -> Array:
@@ -86,18 +65,27 @@ def with_progress(stretches: Sequence[Array], label: str) -> Iterator[Array]:
         yield stretch
 
 
+def stretches_with_progress(columns: Columns, rows: Array, label: str) -> Iterator[Array]:
+    """The places of these rows, a few megabytes of text at a time."""
+    stretches = np.split(numbered(len(rows)), columns.stretch_edges(rows, _BYTES_AT_ONCE)) if len(rows) else []
+    return with_progress(stretches, label)
+
+
+def check_lengths_repeat(pipeline: Pipeline) -> None:
+    if not pipeline.is_deterministic:
+        raise ValueError("Under BPE dropout a row's length differs each time, so it cannot be known ahead.")
+
+
 def measure(
     pipeline: Pipeline, columns: Columns, reader: Reader, size_of: Callable[[Pipeline, Sequences], Array]
 ) -> Array:
     """What `size_of` gives for every item."""
-    if not pipeline.is_deterministic and not isinstance(reader, HoldingReader) and not columns.stored:
-        raise ValueError("Under BPE dropout a row's length differs each time, so it cannot be known ahead.")
-    edges = columns.stretch_edges(reader.rows, _BYTES_AT_ONCE)
+    if not isinstance(reader, HoldingReader) and not columns.stored:
+        check_lengths_repeat(pipeline)
     sizes = np.empty(len(reader.rows), np.int32)
     with reader.in_order():
-        for items in with_progress(np.split(numbered(len(sizes)), edges), "Counting tokens"):
-            if len(items):
-                sizes[items] = size_of(pipeline, reader.read(items)[1])
+        for items in stretches_with_progress(columns, reader.rows, "Counting tokens"):
+            sizes[items] = size_of(pipeline, reader.read(items)[1])
     sizes.flags.writeable = False
     return sizes
 
@@ -106,11 +94,10 @@ def item_labels(columns: Columns, reader: Reader) -> Array | None:
     labels = columns.sample.row_data.labels
     if labels is None:
         return None
-    if columns.raw is None:
+    if columns.raw is None or len(reader.rows) == 0:
         labels = labels[reader.rows]
     else:  # A transform may make them.
-        stretches = np.split(numbered(len(reader.rows)), columns.stretch_edges(reader.rows, _BYTES_AT_ONCE))
-        reads = map(reader.read, with_progress(stretches, "Reading labels"))
+        reads = map(reader.read, stretches_with_progress(columns, reader.rows, "Reading labels"))
         labels = np.concatenate([np.asarray(row_data.labels)[sequences.rows] for row_data, sequences in reads])
     labels.flags.writeable = False
     return labels

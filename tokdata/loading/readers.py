@@ -59,7 +59,7 @@ class Reader:
         `places` has the place in `distinct` of each of `items`.
         """
         planned = self._all_rows.searchsorted(distinct, "right") - self._all_rows.searchsorted(distinct)
-        _check_counts(counts, planned, distinct)
+        check_counts(counts, planned, distinct)
         found: Array = (counts.cumsum() - counts)[places] + self.window_numbers(items)
         return found
 
@@ -200,7 +200,7 @@ class TransformingReader(Reader):
         else:
             row_data, sequences = self._pipeline.read(self._columns, rows)
             if len(sequences.rows) != len(rows):
-                _check_counts(np.bincount(sequences.rows, minlength=len(rows)), np.ones(len(rows), int), rows)
+                check_counts(np.bincount(sequences.rows, minlength=len(rows)), np.ones(len(rows), int), rows)
         assert row_data.numbers is not None
         with numbered_by(row_data.numbers):
             return row_data.with_label_type(self._label_type), sequences
@@ -212,7 +212,7 @@ class TransformingReader(Reader):
         return row_data, windows.take(self._places_of_windows(items, distinct, places, counts))
 
 
-def _check_counts(found: Array, planned: Array, rows: Array) -> None:
+def check_counts(found: Array, planned: Array, rows: Array) -> None:
     differs = found != planned
     if differs.any():
         place = differs.argmax()

@@ -87,7 +87,7 @@ class Encoded(NamedTuple):
         extras: dict[str, Any] = {}
         for name, column in row_data.kept.items():
             extras[name] = column.take(rows)
-        if not pipeline.spec.holds_packs:  # A pack has a list of rows, which is among its kept columns.
+        if SOURCE_ROW not in extras:  # A pack or a block has a list of rows, which is among its kept columns.
             extras[SOURCE_ROW] = torch.from_numpy(numbers)
         if is_filler:
             extras[FILLER] = [True]

@@ -71,7 +71,7 @@ class StreamItem(MutableMapping[str, torch.Tensor]):
 
     @property
     def origin(self) -> Origin | None:
-        return self.made().origin
+        return self._item.origin if self.block is None else self.block.pipeline.origin
 
     @property
     def is_pack(self) -> bool:
@@ -107,6 +107,13 @@ set_default_collate(StreamItem, stack_items)
 
 def is_item(row: object) -> bool:
     return isinstance(row, Item | StreamItem)
+
+
+def origin_of(rows: Any) -> Origin | None:
+    """That of the first row, if it is an item. Looking makes no item."""
+    if type(rows) is Items and (encoded := rows.untouched):
+        return encoded.pipeline.origin
+    return getattr(rows[0], "origin", None) if isinstance(rows, Sequence) and len(rows) else None
 
 
 def are_unpacked(rows: Any) -> bool:

@@ -42,7 +42,7 @@ def check_items(rows: Sequence[Any], collator: Pipeline, *, is_a_datasets_own: b
 
 
 def _check_alike(first: _Kind, second: _Kind, *, compares_tasks: bool) -> None:
-    if not _are_one_tokenizer(first.origin.library, second.origin.library):
+    if not are_one_tokenizer(first.origin.library, second.origin.library):
         raise ValueError(f"Some of these items come from another tokenizer, whose ids mean other tokens. {_REMEDY}")
     if first.is_pack != second.is_pack and (compares_tasks or first.is_pack):
         raise ValueError(
@@ -67,7 +67,7 @@ def _task_of(origin: Origin) -> str:
     return f"{origin.task}({origin.batch_options})" if origin.task else "no task"
 
 
-def _are_one_tokenizer(first: Library | None, second: Library | None) -> bool:
+def are_one_tokenizer(first: Library | None, second: Library | None) -> bool:
     """None is a tokenizer that this process has not loaded, of which nothing can be said."""
     if first is None or second is None or first is second or first.key == second.key:
         return True

@@ -13,7 +13,7 @@ from tokdata.config.overrides import overridden
 from tokdata.config.rules import Rules, check_rules, merged
 from tokdata.config.template import Template
 from tokdata.core.messages import excerpt, numbered_by
-from tokdata.core.planes import SCORING_MASKS
+from tokdata.core.planes import IDS, SCORING_MASKS
 from tokdata.core.ragged import Array, Segments, Sequences, Templated, Tokens
 from tokdata.pipeline.checks import check_vocabulary
 from tokdata.pipeline.origin import Origin, OutputKind
@@ -22,6 +22,7 @@ from tokdata.pipeline.plain import PLAIN_SPEC, PlainTask
 from tokdata.pipeline.rows import KeptTokens, Rows
 from tokdata.pipeline.selecting import holds_ids, select_ids, select_text
 from tokdata.pipeline.spec import TaskSpec
+from tokdata.pipeline.stored_ends import with_end_tokens
 from tokdata.pipeline.stored_masks import with_masks_as_labels
 from tokdata.pipeline.task import Result, Task
 from tokdata.pipeline.tools import Tools
@@ -150,6 +151,8 @@ class Pipeline:
         """Some rows of columns that need no transform, cut to length."""
         if columns.stored:
             planes = {name: plane.take(rows) for name, plane in columns.stored.items()}
+            if columns.cut_lengths is not None:
+                planes = {IDS: with_end_tokens(Templated(planes, rows), columns.cut_lengths, self.tools)}
             if not planes.keys().isdisjoint(SCORING_MASKS):
                 planes = with_masks_as_labels(planes)
             return self.bound.from_stored(Templated(planes, rows))

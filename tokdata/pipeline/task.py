@@ -71,6 +71,8 @@ class BoundTask:
 
     adds_leading_space = False
     """Whether `encode` puts a space before each text, which a saved tokenizer must then do too."""
+    ends_encoded_rows = False
+    """Whether rows that `tokdata encode` stored with no task get an end token."""
     draws_alike_each_time = False
     """Whether the items are for validation, so that a random transform too must give the same each time."""
 

@@ -103,6 +103,14 @@ class TextLossWatch:
             f"{limit}. Pass max_length={limit} to cut such rows.",
         )
 
+    def report_long_blocks(self, length: int) -> None:
+        if self.is_too_long(length):
+            limit = self._config.model.max_length
+            self._notices.give(
+                Notice.TOO_LONG,
+                f"Blocks have {length} tokens, and the model takes at most {limit}. Use blocks({limit}).",
+            )
+
 
 @once_for_each
 def _typed_unknown(library: Library) -> bytes:

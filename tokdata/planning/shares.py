@@ -1,12 +1,20 @@
 """Which rows of a stream's parts fall to each of several readers."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
+import numpy as np
+
+from tokdata.core.ragged import Array
 from tokdata.source.files import limits
 
 _ALIKE = 0.9
 """Shares count as equal if the smallest has at least this fraction of the largest's bytes."""
+_NEAR = 0.02
+"""Of a share. A compressed file must be read whole even for a sliver of it."""
+GOLDEN_RATIO = 0x9E3779B9
+"""Its fraction, times 2**32. Its multiples spread evenly, and so do every second or third of them."""
 
 
 def runs_of(sizes: Sequence[int], least: int) -> tuple[list[list[int]], list[int]]:
@@ -53,3 +61,48 @@ def deal(shares: Sequence[Share], sizes: Sequence[int], index: int, count: int) 
         else:
             own += [Share(run, start + step * ((index + run) % count), step * count) for run, start, step in group]
     return sorted(own)
+
+
+class Stretch(NamedTuple):
+    """What lies from `start` up to `stop` in a part of this `size`. All three count bytes, or all count rows."""
+
+    part: int
+    start: int
+    stop: int
+    size: int
+
+    @property
+    def is_whole(self) -> bool:
+        return self.stop - self.start == self.size
+
+    def scaled(self, size: int) -> tuple[int, int]:
+        """Its start and stop in another unit, in which the part has this size."""
+        return self.start * size // self.size, self.stop * size // self.size
+
+    def holds(self, rows: Array) -> Array:
+        """Which of these rows fall to it, in a part whose rows cannot be counted ahead. They are spread evenly."""
+        start, stop = self.scaled(2**32)
+        places = rows.astype(np.int64) * GOLDEN_RATIO & 0xFFFFFFFF
+        return (start <= places) & (places < stop)
+
+
+def stretches_between(sizes: Sequence[int], start: int, stop: int) -> list[Stretch]:
+    """What lies between two places, when parts of these sizes are laid end to end."""
+    stretches, first = [], 0
+    for part, size in enumerate(sizes):
+        if max(start, first) < min(stop, first + size):
+            stretches.append(Stretch(part, max(start - first, 0), min(stop - first, size), size))
+        first += size
+    return stretches
+
+
+def equal_share(sizes: Sequence[int], index: int, count: int) -> list[Stretch]:
+    """One of `count` equal shares of the parts. A border that is very near a part's end moves there."""
+    ends = [0, *accumulate(sizes)]
+
+    def border(number: int) -> int:
+        exact = ends[-1] * number // count
+        nearest = min(ends, key=lambda end: abs(end - exact))
+        return nearest if abs(nearest - exact) <= _NEAR * ends[-1] / count else exact
+
+    return stretches_between(sizes, border(index), border(index + 1))

@@ -1,6 +1,6 @@
 """What saved states share. They hold only plain values, and are a stored format."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tokdata.config.fingerprint import tokenizer_fingerprint
@@ -15,8 +15,8 @@ _MISMATCHES = {
     "data": ("other data", "Use the same rows in the same order"),
     "rules": (
         "other rules, task or options",
-        "One of these has changed: truncation, padding, special tokens, the task, the chat template, the pack length "
-        "or overflow, or a stream's shuffle, seed, buffer_bytes or even. Restore the old values",
+        "One of these has changed: truncation, padding, special tokens, the task, the chat template, the options of "
+        "pack, blocks or mix, or a stream's shuffle, seed, buffer_bytes, even or repeat. Restore the old values",
     ),
 }
 
@@ -38,6 +38,11 @@ def identity_of(pipeline: Pipeline, data: str) -> dict[str, str]:
     if variables := pipeline.rules.get("chat_template_kwargs"):  # Only if given, so that older states stay valid.
         rules = digest(rules, sorted(variables.items()))
     return {"tokenizer": tokenizer_fingerprint(library)[:16], "data": data, "rules": rules}
+
+
+def joined_identity(parts: Sequence[Mapping[str, str]]) -> dict[str, str]:
+    """The identity of several datasets or streams together."""
+    return {name: digest(*(part.get(name) for part in parts)) for name in _MISMATCHES}
 
 
 def new_state(kind: str, identity: Mapping[str, str], **position: Any) -> State:

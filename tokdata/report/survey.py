@@ -11,7 +11,8 @@ from tokdata.core.jit import kernel
 from tokdata.core.messages import numbered_by
 from tokdata.core.planes import IDS, IGNORED
 from tokdata.core.ragged import Array, Sequences, Templated, Texts, Tokens, lengths_of, positions_in
-from tokdata.loading.lengths import output_lengths, real_choice_lengths, real_spans, with_progress
+from tokdata.layout.unpadded import real_spans
+from tokdata.loading.lengths import output_lengths, real_choice_lengths, with_progress
 from tokdata.pipeline.checks import check_ids_unchanged
 from tokdata.pipeline.choices_layout import ungrouped
 from tokdata.pipeline.pipeline import Pipeline

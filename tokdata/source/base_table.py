@@ -95,6 +95,10 @@ class Table:
         With on_missing="skip", a file without the text column would otherwise be skipped in silence.
         """
 
+    def cut_lengths(self) -> frozenset[int] | None:
+        """For rows that `tokdata encode` stored with no task: the lengths that it cut any to. None for other rows."""
+        return None
+
     def check_header(self) -> None:
         """Raises an error if the columns' names may really be a file's first row."""
 

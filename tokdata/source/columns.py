@@ -48,6 +48,8 @@ class Columns:
     """For columns that are mapped from files: what tells those files, and the order of their rows, from any others."""
     select_again: Callable[[], "Columns"] | None = None
     """Columns that are mapped from files pickle as this call, and so are not copied."""
+    cut_lengths: frozenset[int] | None = None
+    """For stored rows that are still to get their end token: the lengths of those that were cut, and so get none."""
 
     @property
     def sample(self) -> "Columns":

@@ -38,6 +38,9 @@ class Overlay(Table):
     def require(self, name: Any) -> None:
         self._table.require(name)
 
+    def cut_lengths(self) -> frozenset[int] | None:
+        return self._table.cut_lengths()
+
     def check_header(self) -> None:
         self._table.check_header()
 

@@ -41,6 +41,19 @@ class ColumnPicker:
         return [column[row] for row in rows.tolist()]
 
 
+class ListPicker(ColumnPicker):
+    """A column whose rows are the values between each two edges. Their lists are made only when they are taken."""
+
+    def __init__(self, values: list[Any], edges: list[int]) -> None:
+        self._values, self._edges = values, edges
+
+    def __len__(self) -> int:
+        return len(self._edges) - 1
+
+    def take(self, rows: Array) -> list[Any]:
+        return [self._values[self._edges[row] : self._edges[row + 1]] for row in rows.tolist()]
+
+
 class RowData(NamedTuple):
     labels: Array | None
     kept: dict[str, ColumnPicker]

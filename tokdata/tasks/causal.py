@@ -1,6 +1,7 @@
 """Next-token prediction on plain documents."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -20,10 +21,19 @@ from tokdata.tasks.decoder import decoder_spec, without_end
 class CausalLM(Task):
     """Every real token is its own label, and each whole document ends with exactly one end token.
 
+    Args:
+        end_encoded_rows: Whether rows that `tokdata encode` stored with no task get that end token too.
+
     >>> from tokdata import Collator
     >>> Collator("wordlevel", task=CausalLM())(["a", "a b"])["labels"].tolist()
     [[5, 1, -100], [5, 6, 1]]
     """
+
+    end_encoded_rows: bool = True
+
+    def identity(self) -> list[Any]:
+        """The option is left out, since a state that depends on it is told by its rows' lengths."""
+        return Task.identity(replace(self, end_encoded_rows=True))
 
     def spec(self, tools: Tools) -> TaskSpec:
         return decoder_spec(Output(labels="every_token"))
@@ -33,8 +43,9 @@ class CausalLM(Task):
 
 
 class _BoundCausalLM(BoundTask):
-    def __init__(self, task: Task, tools: Tools, spec: TaskSpec) -> None:
+    def __init__(self, task: CausalLM, tools: Tools, spec: TaskSpec) -> None:
         super().__init__(task, tools, spec)
+        self.ends_encoded_rows = task.end_encoded_rows
         template, truncation = tools.first_layout.template(pair=False), tools.settings.truncation
         self._adds_end = tools.end_id not in closing(template)
         self._opening_count, self._closing_count = opening(template).special_count, len(closing(template))

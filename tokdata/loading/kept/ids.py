@@ -18,7 +18,7 @@ from tokdata.compat.spawning import is_pickled_for_a_worker
 from tokdata.core.cores import thread_count
 from tokdata.core.ragged import Array, Tokens
 from tokdata.core.threads import for_each
-from tokdata.loading.kept.ahead import ReadAhead
+from tokdata.loading.ahead import ReadAhead
 from tokdata.loading.kept.column import Blocks, KeptColumn
 from tokdata.loading.kept.folder import size_limit
 from tokdata.source.columns import Columns

@@ -8,7 +8,9 @@ import torch
 
 from tokdata.compat.data_parallel import guarded
 from tokdata.config.rules import Rules
-from tokdata.core.ragged import Templated
+from tokdata.core.jit import kernel
+from tokdata.core.planes import IDS, IGNORED
+from tokdata.core.ragged import Array, Templated
 from tokdata.pipeline.spec import TaskSpec
 from tokdata.pipeline.task import BoundTask, Task
 from tokdata.pipeline.tools import Tools
@@ -16,6 +18,23 @@ from tokdata.source.column_reader import ColumnReader
 
 PACK_PLANES = ("input_ids", "position_ids", "labels")
 """A pack has no attention mask, which would hide its documents' boundaries from the model."""
+
+
+@kernel
+def _count_before_pads(ids: Array, id_bounds: Array, labels: Array, label_bounds: Array, pad: int, out: Array) -> None:
+    for pack in range(len(out)):
+        count = id_bounds[pack, 1] - id_bounds[pack, 0]
+        last_id, last_label = id_bounds[pack, 0] - 1, label_bounds[pack, 0] - 1
+        while count and ids[last_id + count] == pad and labels[last_label + count] == IGNORED:
+            count -= 1
+        out[pack] = count
+
+
+def pack_lengths(packs: Templated, pad: int) -> Array:
+    """The real tokens in each pack. An end token that is also the pad token is told by its label."""
+    ids, labels, lengths = packs.planes[IDS], packs.planes["labels"], np.empty(len(packs.rows), np.int64)
+    _count_before_pads(ids.ids, ids.bounds, labels.ids, labels.bounds, pad, lengths)
+    return lengths
 
 
 @dataclass(frozen=True)

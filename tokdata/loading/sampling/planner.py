@@ -11,7 +11,7 @@ from tokdata.core.ragged import Array
 from tokdata.loading.indexed import Indexed
 from tokdata.planning.batches import Options, Plan, plan
 from tokdata.planning.order import numbered
-from tokdata.planning.state import State, check_state, new_state
+from tokdata.planning.state import State, check_state, joined_identity, new_state
 
 
 class Run(NamedTuple):
@@ -128,7 +128,6 @@ def _identity_of(dataset: Any) -> dict[str, str]:
     if isinstance(dataset, Indexed):
         return dataset.identity
     parts = [dataset.dataset] if isinstance(dataset, Subset) else getattr(dataset, "datasets", [])
-    identities = list(map(_identity_of, parts))
-    merged = {name: digest(*(part.get(name) for part in identities)) for name in ("tokenizer", "data", "rules")}
+    merged = joined_identity(list(map(_identity_of, parts)))
     indices = np.asarray(getattr(dataset, "indices", ()), np.int64)
     return merged | {"data": digest(merged["data"], len(dataset), indices)}

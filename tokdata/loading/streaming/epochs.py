@@ -8,14 +8,14 @@ from tokdata.compat.accelerate import PreparedPass
 from tokdata.compat.shared_memory import MOST_WORKERS, SharedNumbers
 
 _MOST_BROKEN_PASSES = 3
-_CHOICES, _READ_BY_WORKERS, _FINISHED = range(3)
+_CHOICES, _READ_BY_WORKERS = range(2)
 
 
 class StreamEpochs:
     def __init__(self) -> None:
         # Each worker counts its own passes: the parent never learns that one has begun.
         self._next = SharedNumbers(MOST_WORKERS)
-        self._facts = SharedNumbers(3)
+        self._facts = SharedNumbers(2)
         self._users_choice: int | None = None
         """An epoch that was chosen or loaded since a loader of Accelerate's last began a pass."""
         self._prepared: PreparedPass | None = None
@@ -49,10 +49,6 @@ class StreamEpochs:
 
     def note_reader(self, *, is_worker: bool) -> None:
         self._facts.values[_READ_BY_WORKERS] = is_worker
-
-    def count_finished_pass(self) -> int:
-        self._facts.values[_FINISHED] += 1
-        return self._facts.values[_FINISHED]
 
     def choose(self, epoch: int) -> None:
         """The user's `set_epoch`."""

@@ -1,30 +1,27 @@
 """A stream's source as parts that can each be read alone."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch.utils.data import IterableDataset
 
-from tokdata.compat.loaders import as_if_outside_a_worker
-from tokdata.compat.shared_memory import SharedNumbers
+from tokdata.core.cores import thread_count
 from tokdata.core.digest import digest
-from tokdata.core.messages import excerpt, rows_from
+from tokdata.core.messages import rows_from
 from tokdata.core.ragged import Array
+from tokdata.loading.ahead import one_ahead
+from tokdata.planning.shares import Stretch
 from tokdata.source.columns import Columns
 from tokdata.source.files import limits
 from tokdata.source.files.file import Bookmark, File
+from tokdata.source.files.text_file import TextFile
 from tokdata.source.files.whole import first_chunk
 from tokdata.source.fingerprint import data_fingerprint
-from tokdata.source.late import PartSelector, SearchLimitError, Select, search_files
+from tokdata.source.late import PartSelector, Select, search_files
 from tokdata.source.raw_rows import open_source
 from tokdata.source.selection import Selection
-from tokdata.source.table import Table, is_a, open_table
-
-_ROWS_AT_ONCE = 1024
 
 
 class Portion(NamedTuple):
@@ -32,7 +29,7 @@ class Portion(NamedTuple):
     rows: Array
     first: int = 0
     """The number, in its file or iterable, of the columns' first row."""
-    file: File | None = None
+    file: str | None = None
     next: Bookmark | None = None
     """Where the next portion of its part starts, if the source can go there directly."""
 
@@ -45,16 +42,34 @@ class Parts:
     """About the bytes in each part."""
     data = ""
     """A fingerprint, as far as one can be had without reading it all."""
+    row_counts: list[int] | None = None
+    """The rows in each part, if those are known without reading them."""
     names_files = False
     head: Columns | None = None
     """The first rows, if they can be had without using the source up."""
+    threads: int | None = None
+    """The rule of that name."""
     has_one_reader = False
+    can_be_read_twice = True
 
     def begin(self) -> None:
         """Called as each pass starts."""
 
+    def rewind(self) -> bool:
+        """Undo a resume through an iterable's own state. Returns False if the source is of another kind."""
+        return False
+
     def read(self, part: int, start: Bookmark | None = None) -> Iterator[Portion]:
         raise NotImplementedError
+
+    def read_stretch(self, stretch: Stretch, start: Bookmark | None) -> Iterator[Portion]:
+        """Only some of a part's rows. Unless a source knows better, it reads them all to find those."""
+        for portion in self.read(stretch.part, start):
+            yield portion._replace(rows=portion.rows[stretch.holds(portion.first + portion.rows)])
+
+    def divisible(self) -> "Parts":
+        """The same rows in as many parts as can be read alone, for readers that each take only their own."""
+        return self
 
 
 class FileParts(Parts):
@@ -69,121 +84,77 @@ class FileParts(Parts):
         self.sizes = [size for file in found for size in file.part_sizes()]
         self.data = digest(data_fingerprint(self.head, self.head.rows), *self.sizes)
         self.names_files = len(found) > 1
+        if all(file.counts_rows for file in found):
+            self.row_counts = [file.first_row(part + 1) - file.first_row(part) for file, part in self._parts]
 
     def read(self, part: int, start: Bookmark | None = None) -> Iterator[Portion]:
-        file, own = self._parts[part]
-        for chunk in file.chunks(self.selection.columns_to_read(), own, start):
+        return self._portions(*self._parts[part], start)
+
+    def _portions(self, file: File, part: int, start: Bookmark | None, rows: range | None = None) -> Iterator[Portion]:
+        """With `rows`, only those of the file."""
+        chunks = file.chunks(self.selection.columns_to_read(), part, start)
+        # Only a local file is parsed ahead, so that neither a fork nor an exit has to wait for a server.
+        is_worth_a_thread = isinstance(file, TextFile) and file.size > 2 * limits.CHUNK_BYTES
+        if is_worth_a_thread and isinstance(file.location, Path) and thread_count(self.threads) > 1:
+            chunks = one_ahead(chunks)
+        for chunk in chunks:
+            if rows is not None and chunk.next.row <= rows.start:
+                continue
             with rows_from(chunk.first, file.path):
                 columns = self._selector.later(chunk, chunk.count)
-            yield Portion(columns, columns.rows, chunk.first, file, chunk.next)
+            own = columns.rows
+            if rows is not None:
+                own = own[(rows.start <= chunk.first + own) & (chunk.first + own < rows.stop)]
+            yield Portion(columns, own, chunk.first, file.path, chunk.next)
+            if rows is not None and chunk.next.row >= rows.stop:
+                return
+
+    def read_stretch(self, stretch: Stretch, start: Bookmark | None) -> Iterator[Portion]:
+        file, part = self._parts[stretch.part]
+        if file.counts_rows:
+            first = file.first_row(part)
+            rows = range(*(first + row for row in stretch.scaled(file.first_row(part + 1) - first)))
+            return self._portions(file, part, start, rows) if rows else iter(())
+        lines = file.between(*stretch.scaled(file.size))
+        return self._portions(lines, part, start) if lines else super().read_stretch(stretch, start)
 
 
 class TableParts(Parts):
-    """A source with rows by number, in stretches of about a file's chunk."""
+    """A source with rows by number, in parts of about a file's chunk."""
 
     def __init__(self, source: Any, select: Select, selection: Selection) -> None:
         self._columns = self.head = columns = select(open_source(source), selection)
         self.selection = columns.selection
-        self._stretches = np.split(columns.rows, columns.stretch_edges(columns.rows, limits.CHUNK_BYTES))
-        self.sizes = [int(columns.weights(rows).sum()) for rows in self._stretches]
+        self._rows = np.split(columns.rows, columns.stretch_edges(columns.rows, limits.CHUNK_BYTES))
+        self.sizes = [int(columns.weights(rows).sum()) for rows in self._rows]
+        self.row_counts = list(map(len, self._rows))
         self.data = data_fingerprint(columns, columns.rows)
 
     def read(self, part: int, start: Bookmark | None = None) -> Iterator[Portion]:
-        self._columns.check_unchanged(self._stretches[part])
-        yield Portion(self._columns, self._stretches[part])
+        return self.read_stretch(Stretch(part, 0, 1, 1), start)
+
+    def read_stretch(self, stretch: Stretch, start: Bookmark | None) -> Iterator[Portion]:
+        rows = self._rows[stretch.part]
+        rows = rows[slice(*stretch.scaled(len(rows)))]
+        self._columns.check_unchanged(rows)
+        yield Portion(self._columns, rows)
 
 
-class _Part(NamedTuple):
-    table: Table
-    first: int
-    length: int
+class SomeParts(Parts):
+    """Some stretches of another source's parts."""
 
-
-class _Lookahead(Iterator[_Part]):
-    """An iterable's parts. Those that a search has passed are held until their turn."""
-
-    def __init__(self, parts: Iterator[_Part]) -> None:
-        self._parts, self._held = parts, deque[_Part]()
-
-    def __next__(self) -> _Part:
-        return self._held.popleft() if self._held else next(self._parts)
-
-    def search(self, name: Any) -> Table | None:
-        """The next table that has a column."""
-        for part in self._held:
-            if part.table.matches(name):
-                return part.table
-        for part in self._parts:
-            self._held.append(part)
-            if part.table.matches(name):
-                return part.table
-            if part.first + part.length >= limits.SEARCHED_ROWS:
-                raise SearchLimitError(
-                    f"Only the first {limits.SEARCHED_ROWS:,} rows are searched. If {excerpt(name)} comes later, give "
-                    "the first row that key, even with the value None."
-                )
-        return None
-
-
-class IterableParts(Parts):
-    """One worker reads it all: nothing promises that two would see the same order."""
-
-    has_one_reader = True
-
-    def __init__(self, source: Any, select: Select, selection: Selection) -> None:
-        selection.check_by_name()
-        self._source, self._select, self.selection, self.sizes = source, select, selection, [1]
-        self._begun = SharedNumbers(1)
+    def __init__(self, whole: Parts, stretches: Sequence[Stretch]) -> None:
+        self._whole, self._stretches = whole, stretches
+        self.selection, self.has_one_reader = whole.selection, whole.has_one_reader
+        self.names_files = whole.names_files
+        self.sizes = [whole.sizes[own.part] * (own.stop - own.start) // own.size for own in stretches]
 
     def begin(self) -> None:
-        if isinstance(self._source, Iterator) and self._begun.values[0]:
-            raise ValueError(
-                "The source is an iterator, and an earlier pass has used it. Pass a function that returns a new one."
-            )
-        self._begun.values[0] = 1
+        self._whole.begin()
+
+    def rewind(self) -> bool:
+        return self._whole.rewind()
 
     def read(self, part: int, start: Bookmark | None = None) -> Iterator[Portion]:
-        selector, tables = PartSelector(self._select, self.selection), _Lookahead(self._tables())
-        for table, first, count in tables:
-            with rows_from(first):
-                columns = selector.later(table, count) if first else selector.first(table, count, tables.search)
-            self.selection = selector.selection = columns.selection
-            yield Portion(columns, columns.rows, first)
-
-    def _tables(self) -> Iterator[_Part]:
-        first, batches = 0, self._batches()
-        while True:
-            with rows_from(first):
-                with as_if_outside_a_worker():
-                    batch, count = next(batches, (None, 0))
-                if not count:
-                    return
-                table = open_table(batch)
-            table.comes_in_parts = True
-            if is_a(self._source, "datasets", "IterableDataset"):
-                table.features = self._source.features or {}
-            yield _Part(table, first, count)
-            first += count
-
-    def _batches(self) -> Iterator[tuple[Any, int]]:
-        source = self._source
-        if is_a(source, "datasets", "IterableDataset"):
-            own = source.with_format("arrow" if source.features else None)
-            own.set_epoch(source.epoch)  # Only the user's: another would change what `skip` and `take` give.
-            for part in own.iter(_ROWS_AT_ONCE):
-                yield part, len(next(iter(part.values())) if isinstance(part, Mapping) else part)
-            return
-        rows = iter(source if isinstance(source, Iterable) else source())
-        while batch := list(islice(rows, _ROWS_AT_ONCE)):
-            yield batch, len(batch)
-
-
-def is_read_in_order(source: Any) -> bool:
-    """Whether a source gives its rows only by iteration."""
-    if isinstance(source, IterableDataset) or is_a(source, "datasets", "IterableDataset"):
-        return True
-    if is_a(source, "polars", "LazyFrame"):
-        return False
-    has_rows_by_number = isinstance(source, Sized) and hasattr(source, "__getitem__")
-    is_iterable = isinstance(source, Iterable) and not isinstance(source, set | frozenset)
-    return not has_rows_by_number and (is_iterable or callable(source))
+        stretch = self._stretches[part]
+        return self._whole.read(stretch.part, start) if stretch.is_whole else self._whole.read_stretch(stretch, start)

@@ -8,7 +8,7 @@ import numpy as np
 from tokdata.compat.loaders import is_read_by_a_loader
 from tokdata.compat.shared_memory import SharedNumbers
 from tokdata.core.digest import digest
-from tokdata.loading.streaming.parts import Portion
+from tokdata.loading.streaming.parts import Parts, Portion
 from tokdata.loading.streaming.recipe import Recipe
 from tokdata.pipeline.lazy_items import StreamItem
 from tokdata.planning.agreement import Agreement
@@ -22,7 +22,8 @@ def check_items_repeat(recipe: Recipe, *, needs_one_order: bool) -> None:
     if pipeline.is_deterministic:
         return
     # A shuffle buffer ends after a number of ids, so their count also decides the order.
-    if recipe.packer or tokens_decide_the_items(pipeline) or (recipe.shuffle and needs_one_order):
+    tokens_decide = recipe.is_joined or tokens_decide_the_items(pipeline)
+    if tokens_decide or (needs_one_order and (recipe.shuffle or recipe.repeat)):
         raise ValueError(
             "Under BPE dropout each rank would make other items of these rows, or put them in another order, so "
             "sharing them out would lose some and repeat others. Turn the dropout off, or give each rank its own "
@@ -33,8 +34,9 @@ def check_items_repeat(recipe: Recipe, *, needs_one_order: bool) -> None:
 class SourceCheck:
     """Makes sure, once, that every rank reads the same rows."""
 
-    def __init__(self, recipe: Recipe, *, can_read_twice: bool) -> None:
-        self._parts, self._can_read_twice = recipe.parts, can_read_twice
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._can_read_twice = parts, parts.can_be_read_twice
+        self._finished_passes = SharedNumbers(1)
         self._agreement, self._has_passed = Agreement(), SharedNumbers(1)
         self._options, self._first_reading = "", ""
 
@@ -48,6 +50,16 @@ class SourceCheck:
         elif self._can_read_twice:
             self._first_reading = _fingerprint(next(self._parts.read(0), None))
 
+    def begin_endless(self, options: str) -> None:
+        """Likewise, where no reader need come to the source's first rows."""
+        if not self._parts.divisible().has_one_reader:
+            if not self._has_passed.values[0]:
+                self._options = options
+                self._agree_on("")
+        elif self._can_read_twice and not self._has_passed.values[0]:
+            self.begin(options)
+            self.check_first_rows(next(self._parts.read(0), None))
+
     def check_first_rows(self, portion: Portion | None) -> None:
         """An iterable shows its rows only as it is read. None stands for one that gave no rows."""
         if self._has_passed.values[0] or not self._options:
@@ -55,7 +67,7 @@ class SourceCheck:
         rows = _fingerprint(portion)
         if self._can_read_twice and rows != self._first_reading:
             raise ValueError(
-                "The source gave other rows when it was started a second time, so each rank would see another order, "
+                "The source gave other rows when it was started a second time, so each reader would see another order, "
                 "and sharing it out would lose some rows and repeat others. Seed any shuffling in it with a fixed "
                 "number, such as random.Random(0).shuffle(rows), and pass shuffle=True for a new order in each epoch."
             )
@@ -65,11 +77,13 @@ class SourceCheck:
         self._agreement.check_same_rows(lambda: digest(self._options, rows))
         self._has_passed.values[0] = 1
 
-    def check_workers(self, workers: int, finished_passes: int) -> None:
+    def end(self, workers: int) -> None:
         """Each worker ends with a short batch of its own. This is asked at a pass's end, which a look never reaches."""
+        self.check_first_rows(None)
+        self._finished_passes.values[0] += 1
         if not is_read_by_a_loader():
             return
-        other = self._agreement.first_stated(f"workers in pass {finished_passes}", str(workers))
+        other = self._agreement.first_stated(f"workers in pass {self._finished_passes.values[0]}", str(workers))
         if other != str(workers):
             raise ValueError(
                 f"This rank's loader reads the stream with {workers} workers and another rank's with {other}, so they "

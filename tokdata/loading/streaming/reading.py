@@ -1,25 +1,23 @@
 """The passes that readers make over one stream, and the states that resume them."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from itertools import chain
+from itertools import chain, repeat
+from operator import length_hint
 from typing import Any
 
 from torch.utils.data import get_worker_info
 
 from tokdata.compat.lightning import Restart
 from tokdata.compat.spawning import is_pickled_for_a_worker
-from tokdata.core.digest import digest
 from tokdata.loading.passes import Passes, check_one_reader
-from tokdata.loading.streaming.blocks import BlockMaker
 from tokdata.loading.streaming.epochs import StreamEpochs
-from tokdata.loading.streaming.ranks import SourceCheck
-from tokdata.loading.streaming.recipe import Place, Recipe
-from tokdata.loading.streaming.walk import Sharing, Walk
+from tokdata.loading.streaming.flow import Buffer, Position, Reader, Sharing, Stage
+from tokdata.loading.streaming.recipe import Place
 from tokdata.pipeline.lazy_items import StreamItem
 from tokdata.planning.ranks import is_distributed
-from tokdata.planning.state import State, check_state, identity_of, new_state
+from tokdata.planning.state import State, check_state, new_state
 
 
 class Reading:
@@ -29,18 +27,32 @@ class Reading:
         self.place, self.is_dealt_by_accelerate = place, is_dealt_by_accelerate
         self.loaded: State | None = None
         """The state that it carries on from."""
-        self.walk: Walk | None = None
+        self.epoch: int | None = None
+        """None until it has begun."""
+        self._position: Callable[[int], Position] | None = None
+        # The current buffer's size, and the places in it that have not gone out yet.
+        self._size, self._left = 0, iter(range(0))
         self.is_finished = False
         self.restart: Restart | None = None
         """Where Lightning is resuming, if it is."""
 
+    def items_of(self, buffer: Buffer) -> Iterator[StreamItem]:
+        self._position, self._size = buffer.position, buffer.items.size
+        self._left = iter(range(self._size))
+        return map(StreamItem, repeat(buffer.items), self._left)
+
+    def position(self) -> Position | None:
+        if self._position is None:
+            return self.loaded["position"] if self.loaded else None
+        return self._position(self._size - length_hint(self._left))
+
 
 class Readings:
-    def __init__(self, recipe: Recipe, epochs: StreamEpochs, source_check: SourceCheck) -> None:
+    def __init__(self, stage: Stage, epochs: StreamEpochs) -> None:
         self.epochs, self.passes = epochs, Passes[Reading]()
         self.loaded: State | None = None
         """A state in the middle of an epoch, which the next pass carries on from."""
-        self._recipe, self._source_check = recipe, source_check
+        self._stage = stage
         self._old_sharing: dict[int, Sharing] = {}
         """For an epoch that tokdata 0.1 began, how that shared out the rows."""
         self._is_in_a_group = self._has_begun = False
@@ -54,11 +66,7 @@ class Readings:
 
     @cached_property
     def identity(self) -> dict[str, str]:
-        recipe, packer = self._recipe, self._recipe.packer
-        identity = identity_of(recipe.pipeline, recipe.parts.data)
-        order = recipe.shuffle, recipe.seed, recipe.buffer_bytes, recipe.even
-        packing = (packer.length, packer.overflow) if packer else None
-        return identity | {"rules": digest(identity["rules"], *order, packing)}
+        return self._stage.identity()
 
     def choose(self, epoch: int) -> None:
         self.epochs.choose(epoch)
@@ -68,10 +76,10 @@ class Readings:
 
     def load(self, state: State, place: Place) -> None:
         check_state(state, "stream", self.identity)
-        self._recipe.pipeline.bound.set_random_state(state["random"])
+        self._stage.pipeline.bound.set_random_state(state["random"])
         self.passes.forget()
         self._has_begun = False
-        self.loaded = copy.deepcopy(state) if state["position"] else None
+        self.loaded = copy.deepcopy(state) if state["position"] or "next_epoch" in state else None
         if get_worker_info() is None:
             self.epochs.load(state["epoch"])
         else:
@@ -100,21 +108,12 @@ class Readings:
         next_epoch = _epoch_after(loaded) if loaded else epoch + 1
         self.epochs.set_next(place.worker, next_epoch)
         self.epochs.note_reader(is_worker=get_worker_info() is not None)
-        checks_ranks = (place.world_size > 1 or reading.is_dealt_by_accelerate) and place.worker == 0
-        if checks_ranks:
-            self._source_check.begin(digest(self.identity))
-
-        position = loaded["position"] if loaded else None
-        blocks = BlockMaker(self._recipe, place, epoch, is_dealt_by_accelerate=reading.is_dealt_by_accelerate)
-        sharing, check_first_rows = self._old_sharing.get(epoch, Sharing()), self._source_check.check_first_rows
-        reading.walk = Walk(self._recipe, place, epoch, position, sharing, blocks, check_first_rows)
+        reading.epoch = epoch
         if not loaded:
             self.passes.open.append(reading)
         if not (loaded and "next_epoch" in loaded):
-            yield from reading.walk.buffers()
-            if checks_ranks:
-                self._source_check.check_first_rows(None)
-                self._source_check.check_workers(place.workers, self.epochs.count_finished_pass())
+            reader = Reader(place, epoch, reading.is_dealt_by_accelerate, self._old_sharing.get(epoch, Sharing()))
+            yield from map(reading.items_of, self._stage.buffers(reader, reading.position()))
         reading.is_finished = True
         if self.epochs.choices == choices:  # Again, in case a second reader has moved the epoch on meanwhile.
             self.epochs.set_next(place.worker, next_epoch)
@@ -130,7 +129,7 @@ class Readings:
                 "Lightning cannot resume this stream in the middle of an epoch without losing or repeating rows. Train "
                 "with a StatefulDataLoader in tokdata's LightningLoader, or resume from a checkpoint at an epoch's end."
             )
-        if self._recipe.shuffle and restart.epoch > 0 and not is_told:
+        if any(recipe.shuffle for recipe in self._stage.recipes()) and restart.epoch > 0 and not is_told:
             raise ValueError(
                 f"Lightning is resuming at epoch {restart.epoch}, which it never tells a stream, so this one would "
                 "repeat epoch 0. Wrap the loader in tokdata's LightningLoader, or call "
@@ -147,13 +146,12 @@ class Readings:
     def state_of(self, reading: Reading | None, place: Place) -> State:
         if self.loaded:
             return self.loaded
-        if reading and reading.loaded and not reading.walk:
+        if reading and reading.loaded and reading.epoch is None:
             return reading.loaded
-        walk = reading.walk if reading else None
-        epoch = walk.epoch if walk else self.epochs.next_of(place.worker)
+        epoch = self.epochs.next_of(place.worker) if reading is None or reading.epoch is None else reading.epoch
         state = new_state(
-            "stream", self.identity, epoch=epoch, place=place._asdict(), position=walk.position() if walk else None,
-            random=self._recipe.pipeline.bound.random_state(), **self._old_sharing.get(epoch, Sharing())._asdict(),
+            "stream", self.identity, epoch=epoch, place=place._asdict(), position=reading and reading.position(),
+            random=self._stage.pipeline.bound.random_state(), **self._old_sharing.get(epoch, Sharing())._asdict(),
         )  # fmt: skip
         if reading and reading.is_finished:
             state["next_epoch"] = self.epochs.next_of(place.worker)

@@ -19,6 +19,13 @@ class Recipe:
     buffer_bytes: int
     even: bool
     packer: Packer | None = None
+    repeat: bool = False
+    may_shuffle: bool = True
+    """False if the user has asked for the source's own order, which a mix then keeps too."""
+    is_joined: bool = False
+    """Whether its documents go into packs or blocks, here or in a later stage."""
+    is_uncut: bool = False
+    """Whether its items are whole documents, for blocks."""
 
 
 class Place(NamedTuple):

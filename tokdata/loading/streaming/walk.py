@@ -7,37 +7,23 @@ takes its rank's items from each block, and gathers blocks into a buffer, which 
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import repeat
-from operator import length_hint
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tokdata.core.digest import digest
 from tokdata.core.ragged import lengths_of
-from tokdata.loading.streaming.blocks import BlockMaker
+from tokdata.loading.streaming.block_maker import BlockMaker
+from tokdata.loading.streaming.flow import Buffer, Position, Reader, rest_of
 from tokdata.loading.streaming.parts import Portion
-from tokdata.loading.streaming.recipe import Place, Recipe
+from tokdata.loading.streaming.recipe import Recipe
 from tokdata.pipeline.encoded import Encoded
-from tokdata.pipeline.lazy_items import StreamItem
 from tokdata.planning.order import numbered, seed_of, shuffle
-from tokdata.planning.shares import Share, deal, runs_of
+from tokdata.planning.shares import GOLDEN_RATIO, Share, deal, runs_of
 from tokdata.source.files.file import Bookmark, Offset
 
 _RUNS_AT_ONCE = 8
-_GOLDEN_RATIO = 0x9E3779B9
-"""Its fraction, times 2**32."""
-_PACKS_AT_ONCE, _BYTES_A_TOKEN = 200, 4
-
-
-class Sharing(NamedTuple):
-    """How ranks that each read the whole source share it out. Only a state from tokdata 0.1 changes the defaults."""
-
-    deals_blocks: bool = True
-    """Whether workers that share a run take its blocks in turn, and not its rows. A row's rank then does not depend on
-    the number of workers."""
-    fills: bool = True
-    """Whether a rank with fewer items than another makes up for them with fillers."""
+PACKS_AT_ONCE, _BYTES_A_TOKEN = 200, 4
 
 
 class _Mark(NamedTuple):
@@ -49,13 +35,14 @@ class _Mark(NamedTuple):
     """How many of the run's usable rows come before it."""
     bookmark: Bookmark | None = None
 
-    def as_numbers(self) -> list[int]:
+    def as_numbers(self) -> list[Any]:
         assert self.bookmark is not None
-        return [self.part, self.rows, self.bookmark.row, *(self.bookmark.offset or ())]
+        row, offset, state = self.bookmark
+        return [self.part, self.rows, row, *(offset or ([] if state is None else [state]))]
 
     @classmethod
-    def of_numbers(cls, part: int, rows: int, row: int, *offset: int) -> "_Mark":
-        return cls(part, rows, Bookmark(row, Offset(*offset) if offset else None))
+    def of_numbers(cls, part: int, rows: int, row: int, *rest: Any) -> "_Mark":
+        return cls(part, rows, Bookmark(row, Offset(*rest)) if len(rest) > 1 else Bookmark(row, None, *rest))
 
 
 @dataclass
@@ -69,11 +56,11 @@ class _Reader:
     mark: _Mark | None = None
     """Where its next block starts, if the source can go there directly."""
 
-    def as_numbers(self) -> list[int]:
+    def as_numbers(self) -> list[Any]:
         return [self.turn, self.blocks, self.items, *(self.mark.as_numbers() if self.mark else ())]
 
     @classmethod
-    def of_numbers(cls, turn: int, blocks: int, items: int, *mark: int) -> "_Reader":
+    def of_numbers(cls, turn: int, blocks: int, items: int, *mark: Any) -> "_Reader":
         return cls(turn, blocks, items, _Mark.of_numbers(*mark) if mark else None)
 
 
@@ -87,12 +74,13 @@ class Walk:
     """A row goes to the same rank and worker in every epoch, so ranks that count epochs differently never overlap."""
 
     def __init__(
-        self, recipe: Recipe, place: Place, epoch: int, position: dict[str, Any] | None, sharing: Sharing,
-        block_maker: BlockMaker, check_first_rows: Callable[[Portion], None],
+        self, recipe: Recipe, reader: Reader, position: Position | None, block_maker: BlockMaker,
+        check_first_rows: Callable[[Portion], None] | None = None,
     ) -> None:  # fmt: skip
-        self._recipe, self.place, self.epoch = recipe, place, epoch
-        self._block_maker, self._check_first_rows = block_maker, check_first_rows
-        self._least_bytes = recipe.packer.length * _PACKS_AT_ONCE * _BYTES_A_TOKEN if recipe.packer else 0
+        self._check_first_rows = check_first_rows
+        place, epoch, sharing = reader.place, reader.epoch, reader.sharing
+        self._recipe, self.place, self.epoch, self._block_maker = recipe, place, epoch, block_maker
+        self._least_bytes = recipe.packer.length * PACKS_AT_ONCE * _BYTES_A_TOKEN if recipe.packer else 0
         self._runs, sizes = runs_of(recipe.parts.sizes, self._least_bytes)
         shares = [Share(run) for run in range(len(sizes))]
         if not recipe.even:
@@ -112,26 +100,31 @@ class Walk:
         self._start = position or {
             "opened": 0, "readers": [], "counts": [0] * self._ranks, "buffer": 0, "offset": 0, "check": None,
         }  # fmt: skip
-        self._opened, self._counts = self._start["opened"], np.array(self._start["counts"])
-        self._readers = deque(self._open(_Reader.of_numbers(*numbers)) for numbers in self._start["readers"])
         self._spare: Encoded | None = None
         """The item that fillers repeat."""
-        # The current buffer's size, and the positions in it that have not gone out yet.
-        self._size, self._left = self._start["offset"], iter(range(0))
 
-    def position(self) -> dict[str, Any]:
-        """Where the readers stood before the current buffer, and how much of that has gone out."""
-        return self._start | {"offset": self._size - length_hint(self._left)}
+    def _go_to_start(self, *, seeks: bool) -> None:
+        readers = [_Reader.of_numbers(*(numbers if seeks else numbers[:3])) for numbers in self._start["readers"]]
+        self._opened, self._counts = self._start["opened"], np.array(self._start["counts"])
+        self._readers = deque(map(self._open, readers))
 
-    def buffers(self) -> Iterator[Iterator[StreamItem]]:
+    def buffers(self) -> Iterator[Buffer]:
+        """A position has where the readers stood before its buffer, and how much of that has gone out."""
         if self._shares:
             self._recipe.parts.begin()
         number, offset, check = (self._start[name] for name in ("buffer", "offset", "check"))
+        self._go_to_start(seeks=True)
+        has_sought = any(len(numbers) > 3 for numbers in self._start["readers"])
         while True:
             readers = [reader.as_numbers() for reader, _ in self._readers]
             start = {"opened": self._opened, "readers": readers, "counts": self._counts.tolist(), "buffer": number}
             buffer = self._next_buffer(number)
             found = None if buffer is None else _fingerprint(buffer)
+            if check not in (None, found) and has_sought and self._recipe.parts.rewind():
+                # An iterable's own state may be inexact, as one with a shuffle buffer is. Reading it again never is.
+                self._go_to_start(seeks=False)
+                has_sought = False
+                continue
             if check not in (None, found):
                 raise ValueError(
                     "The state was saved with other data, with rows in another order, or under a transform that draws "
@@ -139,9 +132,7 @@ class Walk:
                 )
             if buffer is None:
                 return
-            self._start, self._size = start | {"check": found}, buffer.size
-            self._left = iter(range(offset, self._size))
-            yield map(StreamItem, repeat(buffer), self._left)
+            yield rest_of(buffer, offset, start | {"check": found})
             del buffer
             number, offset, check = number + 1, 0, None
 
@@ -201,8 +192,7 @@ class Walk:
         run: int = self._shares[reader.turn].run
         if not self._deals_blocks:
             return run + reader.items
-        # Multiples of the golden ratio spread evenly, also for a worker that sees only every second or third block.
-        return run + (block * _GOLDEN_RATIO & 0xFFFFFFFF) * self._ranks // 0x100000000
+        return run + (block * GOLDEN_RATIO & 0xFFFFFFFF) * self._ranks // 0x100000000
 
     def _blocks(self, start: _Reader) -> Iterator[_Block]:
         """The blocks that are left of a share."""
@@ -227,7 +217,7 @@ class Walk:
         parts, run = self._recipe.parts, self._runs[share.run]
         for place in range(start.part, len(run)):
             for portion in parts.read(run[place], start.bookmark if place == start.part else None):
-                if parts.has_one_reader and portion.first == 0:
+                if parts.has_one_reader and portion.first == 0 and self._check_first_rows:
                     self._check_first_rows(portion)
                 rows, seen = portion.rows[(share.start - seen) % share.step :: share.step], seen + len(portion.rows)
                 if len(rows):

@@ -3,12 +3,15 @@
 import lzma
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tokdata.core.digest import digest
 from tokdata.core.messages import excerpt, listing
+from tokdata.core.planes import IDS
 from tokdata.source.base_table import TEXT, Table, matching
 from tokdata.source.changes import Stamp
 from tokdata.source.files.options import ReadingOptions
@@ -43,6 +46,8 @@ class Bookmark(NamedTuple):
 
     row: int
     offset: Offset | None = None
+    state: Any = None
+    """In place of an offset: the `state_dict` of an iterable that has one."""
 
 
 class Rows(NamedTuple):
@@ -64,6 +69,8 @@ class File:
 
     is_columnar = False
     """Whether one column can be read without the others."""
+    counts_rows = False
+    """Whether `first_row` is known for every part, and for the one after the last, without any row being read."""
     has_fixed_columns = True
     """Whether its first chunk shows all of its columns."""
     default_text = TEXT
@@ -95,6 +102,20 @@ class File:
     def tokenizer(self) -> str | None:
         """The fingerprint of the tokenizer that made its ids, if `tokdata encode` wrote it."""
         return self.mark["tokenizer"] if self.mark else None
+
+    @cached_property
+    def cut_lengths(self) -> frozenset[int] | None:
+        """If `tokdata encode` wrote it with no task: the length that it cut rows to, if it had one."""
+        mark = self.mark
+        if mark is None or mark.get("task"):
+            return None
+        if mark.get("max_length"):
+            return frozenset([mark["max_length"]])
+        if not mark["cut"]:
+            return frozenset()
+        # The first release did not store its limit, but the rows that it cut are the longest.
+        longest = (pc.max(pc.list_value_length(chunk.text(IDS))).as_py() or 0 for chunk in self.chunks([IDS]))
+        return frozenset([max(longest)])
 
     def check_unchanged(self) -> None:
         if not isinstance(self.location, RemotePath):  # That is checked as its bytes are fetched.
@@ -135,6 +156,10 @@ class File:
     def first_row(self, part: int) -> int:
         """The number of a part's first row, counted from the start of the file."""
         return 0
+
+    def between(self, start: int, stop: int) -> "File | None":
+        """The rows that begin within these bytes, as a file of their own. None if they cannot be found by seeking."""
+        return None
 
     def chunks(
         self, wanted: Wanted = None, part: int | None = None, start: Bookmark | None = None
@@ -249,6 +274,9 @@ class Chunk(Table):
     def require(self, name: Any) -> None:
         if not self.matches(name):
             self.file.require(name)
+
+    def cut_lengths(self) -> frozenset[int] | None:
+        return self.file.cut_lengths
 
     def check_header(self) -> None:
         self.file.check_header()

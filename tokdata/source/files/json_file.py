@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 from itertools import chain
 from typing import Any
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tokdata.core.messages import excerpt, listing
 from tokdata.source.files import limits
-from tokdata.source.files.file import Offset, Rows, Wanted
+from tokdata.source.files.file import File, Offset, Rows, Wanted
 from tokdata.source.files.json_arrow import VaryingKeysError, check_faithful, parse_after_scan, parse_by_first_lines
 from tokdata.source.files.squad import are_articles, questions_of
 from tokdata.source.files.text_file import Block, TextFile
@@ -25,6 +25,7 @@ class JsonLinesFile(TextFile):
     """Each block is parsed by Arrow if it can be, and otherwise by Python's `json`."""
 
     has_fixed_columns = False
+    _has_a_row_on_each_line = True
     _try_first_lines = True
     """False once `parse_by_first_lines` has failed, since a failure wastes a parse. Only speed depends on it."""
 
@@ -110,6 +111,15 @@ def _as_arrow_if_possible(values: Column) -> Column:
 
 class JsonFile(JsonLinesFile):
     """One document, or JSON Lines under the same ending, which is how `datasets` saves them."""
+
+    def between(self, start: int, stop: int) -> File | None:
+        return super().between(start, stop) if self._holds_lines else None
+
+    @cached_property
+    def _holds_lines(self) -> bool:
+        """A document is read as one chunk, which has no offset after it."""
+        first = next(self.chunks(), None)
+        return first is not None and first.next.offset is not None
 
     def _read(self, wanted: Wanted, part: int | None, start: Offset | None) -> Iterator[Rows]:
         source = self.blocks(start, limit_row_size=False)  # A whole document may be on one line.

@@ -24,6 +24,7 @@ _SHARE_WITH_TABS = 0.9
 
 
 class LineFile(TextFile):
+    _has_a_row_on_each_line = True
     _is_checked = False
 
     def _read(self, wanted: Wanted, part: int | None, start: Offset | None) -> Iterator[Rows]:

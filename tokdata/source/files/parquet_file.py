@@ -81,7 +81,7 @@ _footer_cache = _FooterCache()
 
 
 class ParquetFile(File):
-    is_columnar = True
+    is_columnar = counts_rows = True
 
     def _read_footer(self) -> _Footer:
         if self.codec is None:

@@ -1,5 +1,6 @@
 """`TextFile`, the base class of the formats that are text. It reads blocks of UTF-8 that each hold whole rows."""
 
+import copy
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from tokdata.source.files import limits
 from tokdata.source.files.file import File, Offset, Rows
 
 START_BYTES = 1 << 20
+_SEARCHED_AT_ONCE = 8 << 10
 _LINE_BREAK = re.compile(rb"\r\n|\n|\r")
 
 
@@ -75,6 +77,35 @@ def filled_lines(content: bytes) -> pa.Array:
 class TextFile(File):
     takes_options: tuple[str, ...] = ("encoding", "skip_lines")
     _if_a_row_never_ends = "If it is meant to be that long, raise max_row_bytes."
+    _has_a_row_on_each_line = False
+    _only_bytes: tuple[int, int] | None = None
+    """Where its first line starts and its last one ends, if it stands for only some of the file's lines."""
+
+    def between(self, start: int, stop: int) -> File | None:
+        if not self._has_a_row_on_each_line or self.codec is not None or self.options.encoding != "utf-8":
+            return None
+        lines = copy.copy(self)
+        with self.named_errors():
+            lines._only_bytes = self._next_line_start(start), self._next_line_start(stop)
+        if start > 0:  # The rows before are never counted, so numbers count from here.
+            lines.path = f"{self.path} from byte {lines._only_bytes[0]}"
+        return lines
+
+    def _next_line_start(self, position: int) -> int:
+        """Where the first line of rows starts that does so at `position` or later."""
+        if position >= self.size:
+            return self.size
+        with self.opened() as (content, _):
+            first_row = self._open_at_first_row(content)[2]
+            if position <= first_row:
+                return first_row
+            # A start between the two bytes of a CRLF does no harm, since a blank line is no row.
+            at = content.seek(position - 1)
+            while more := content.read(_SEARCHED_AT_ONCE):
+                if found := _LINE_BREAK.search(more):
+                    return at + found.end()
+                at += len(more)
+        return self.size
 
     @contextmanager
     def _opened_as_utf8(self) -> Iterator[tuple[IO[bytes], Callable[[], float]]]:
@@ -117,10 +148,13 @@ class TextFile(File):
 
         `last_row_end` says where the last complete row of some bytes ends. What follows it starts the next block.
         """
+        stop = 1 << 62
+        if self._only_bytes:
+            start, stop = start or Offset(self._only_bytes[0], 0, 1), self._only_bytes[1]
         with self._opened_as_utf8() as (content, progress):
             rest, line, position = self._open_at_first_row(content) if start is None else self._open_at(content, start)
             # Reading at least as much as is left over doubles the size, so a long row is not scanned again and again.
-            while more := content.read(max(limits.CHUNK_BYTES, len(rest))):
+            while more := content.read(min(max(limits.CHUNK_BYTES, len(rest)), stop - position - len(rest))):
                 block = Block(rest + more, line, progress())
                 end = last_row_end(block)
                 rows, rest = block.content[:end], block.content[end:]

@@ -160,6 +160,10 @@ class FileTable(Table):
             if self._row_count(file) and not self._has_column(file, name):
                 file.require(name)
 
+    def cut_lengths(self) -> frozenset[int] | None:
+        by_file = [file.cut_lengths for file in self._files if file.cut_lengths is not None]
+        return frozenset[int]().union(*by_file) if by_file else None
+
     def check_header(self) -> None:
         self._head.check_header()  # The other files must have the same text column.
 

@@ -5,8 +5,11 @@ from contextlib import nullcontext
 
 from tokdata.core.messages import rows_from
 from tokdata.core.planes import SOURCE_FILE
+from tokdata.loading.packing.packer import check_plain_documents
+from tokdata.loading.packing.whole import read_documents
+from tokdata.loading.streaming.flow import Reader
 from tokdata.loading.streaming.parts import Portion
-from tokdata.loading.streaming.recipe import Place, Recipe
+from tokdata.loading.streaming.recipe import Recipe
 from tokdata.pipeline.encoded import Encoded
 from tokdata.pipeline.seeding import seeded
 from tokdata.pipeline.transforming import select_transformed
@@ -19,18 +22,17 @@ _ROWS_TRIED_TWICE = 32
 
 
 class BlockMaker:
-    def __init__(self, recipe: Recipe, place: Place, epoch: int, *, is_dealt_by_accelerate: bool) -> None:
-        self._recipe, self._epoch = recipe, epoch
+    def __init__(self, recipe: Recipe, reader: Reader) -> None:
+        self._recipe, self._epoch = recipe, reader.epoch
         pipeline = recipe.pipeline
-        text_decides_the_items = (
-            recipe.packer is not None or tokens_decide_the_items(pipeline) or pipeline.settings.on_missing == "skip"
-        )
+        may_skip = pipeline.settings.on_missing == "skip"
+        text_decides_the_items = recipe.is_joined or may_skip or tokens_decide_the_items(pipeline)
         # Where ranks share out the items, a transform must not make those differ. Accelerate keeps its processes in
         # one epoch, so it is enough there that the seed decides the result. Our own ranks may be in different epochs.
         self._second_seed_shift: int | None = None
-        if is_dealt_by_accelerate and (text_decides_the_items or recipe.shuffle):
+        if reader.is_dealt_by_accelerate and (text_decides_the_items or recipe.shuffle or recipe.repeat):
             self._second_seed_shift = 0
-        elif place.world_size > 1 and recipe.even and text_decides_the_items:
+        elif reader.place.world_size > 1 and recipe.even and not recipe.repeat and text_decides_the_items:
             self._second_seed_shift = 1
 
     def block_of(self, portions: Sequence[Portion], name: tuple[int, ...]) -> Encoded:
@@ -47,15 +49,18 @@ class BlockMaker:
     def _encoded(self, portion: Portion) -> Encoded:
         columns, rows, first, file, _ = portion
         recipe = self._recipe
-        if recipe.packer:
-            recipe.packer.check_columns(columns)
-        with rows_from(first, file.path if file else None):
-            block = Encoded(recipe.pipeline, *recipe.pipeline.read(columns, rows)).compact()
+        if recipe.is_joined:
+            check_plain_documents(columns)
+        with rows_from(first, file):
+            if recipe.is_uncut:
+                block = read_documents(recipe.pipeline, columns, rows).whole()
+            else:
+                block = Encoded(recipe.pipeline, *recipe.pipeline.read(columns, rows)).compact()
             row_data = block.row_data.with_label_type(recipe.label_type)
         assert row_data.numbers is not None
         kept = row_data.kept
         if file and recipe.parts.names_files:
-            kept = kept | {SOURCE_FILE: ColumnPicker([file.path] * block.size)}
+            kept = kept | {SOURCE_FILE: ColumnPicker([file] * block.size)}
         return block._replace(row_data=row_data._replace(kept=kept, numbers=row_data.numbers + first))
 
     def _check_transform_repeats(self, portion: Portion, seed: int) -> None:
@@ -63,7 +68,7 @@ class BlockMaker:
             return
         fingerprints = set()
         for own_seed in (seed, seed + self._second_seed_shift):
-            with seeded(own_seed), rows_from(portion.first, portion.file.path if portion.file else None):
+            with seeded(own_seed), rows_from(portion.first, portion.file):
                 made = select_transformed(
                     self._recipe.pipeline.bound, portion.columns, portion.rows[:_ROWS_TRIED_TWICE]
                 )

@@ -1,11 +1,14 @@
-"""Threads that tokenize ahead of a reader. None is alive at a fork or at exit."""
+"""Threads that work ahead of a reader. None is alive at a fork or at exit."""
 
 import atexit
 import os
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+Item = TypeVar("Item")
 
 IDLE_SECONDS = 30
 """The threads end once nobody has read for this long, and start again with the next read."""
@@ -41,6 +44,31 @@ class ReadAhead:
         for thread in self._threads:
             if thread.is_alive() and thread is not threading.current_thread():
                 thread.join()
+
+
+def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items and the same error. Each is made on another thread while the one before it is in use."""
+    made: list[Item | Exception] = []
+
+    def make_next() -> bool:
+        try:
+            made.append(next(items))
+        except Exception as error:
+            made.append(error)
+        return False
+
+    ahead = ReadAhead(make_next)
+    while True:
+        ahead.stop()
+        if not made:
+            make_next()
+        item = made.pop()
+        if isinstance(item, StopIteration):
+            return
+        if isinstance(item, Exception):
+            raise item
+        ahead.keep_going(1)
+        yield item
 
 
 _ALL: "weakref.WeakSet[ReadAhead]" = weakref.WeakSet()
