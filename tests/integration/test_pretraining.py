@@ -28,7 +28,7 @@ def mixed(kind, options, **size):
     parts = {{name: kind(glob.glob(name + ".*"), "bytelevel", task=CausalLM(), **options) for name in "abc"}}
     return mix(parts, {WEIGHTS}, **size).blocks(64)
 
-stream, dataset = mixed(TokenizingStream, ranks), mixed(TokenizingDataset, {{}}, size={STEPS} * 16 * 64)
+stream, dataset = mixed(TokenizingStream, ranks), mixed(TokenizingDataset, {{}}, size={STEPS} * 16 * 64 - 60)
 sampler = TokenBatchSampler(dataset, batch_size=16 // world_size, shuffle=False, **ranks)
 loaders = {{
     "stream": StatefulDataLoader(stream, batch_size=8, collate_fn=stream.collate, num_workers=1),
