@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,12 +18,15 @@ from rich.text import Text
 from tokdata.core.messages import TokdataWarning, visible
 from tokdata.pipeline.pipeline import Pipeline
 from tokdata.pipeline.selecting import checked_selection
+from tokdata.pipeline.task import Task
 from tokdata.source.files.find import find_files, path_of
 from tokdata.source.files.options import Files
 from tokdata.source.remote.urls import without_credentials
 from tokdata.source.selection import Selection
 from tokdata.storing.corpus import encode_corpus
-from tokdata.storing.mapper import Mapper
+from tokdata.tasks.causal import CausalLM
+from tokdata.tasks.chat import Chat
+from tokdata.tasks.completion import Completion
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -53,6 +57,19 @@ InputFormat = Annotated[
 Decimal = Annotated[str | None, typer.Option(help="The decimal mark.", rich_help_panel=_READING)]
 SkipLines = Annotated[int, typer.Option(help="Lines to leave out at the start of each file.", rich_help_panel=_READING)]
 MaxLength = Annotated[int | None, typer.Option(help="Cut rows to this many tokens.")]
+_TASK = "The task"
+
+
+class TaskName(StrEnum):
+    CAUSAL_LM = "CausalLM"
+    COMPLETION = "Completion"
+    CHAT = "Chat"
+    NONE = "none"
+
+
+class ShardFormat(StrEnum):
+    PARQUET = "parquet"
+    MEGATRON = "megatron"
 
 
 @app.callback()
@@ -135,6 +152,7 @@ def encode(
     tokenizer: TokenizerName,
     files: Annotated[list[str], typer.Argument(help="Files, URLs, globs or saved folders.")],
     out: Annotated[str, typer.Option(help="A new or empty folder for the shards, or its URL.")],
+    shard_format: Annotated[ShardFormat, typer.Option("--format", help="The shards' format.")] = ShardFormat.PARQUET,
     text: TextColumn = None,
     pair: PairColumn = None,
     labels: Annotated[list[str] | None, typer.Option(help="The column of labels. Repeat it for a matrix.")] = None,
@@ -151,6 +169,18 @@ def encode(
     on_missing: Annotated[str | None, typer.Option(help="error, skip or keep.")] = None,
     on_unknown: Annotated[str | None, typer.Option(help="allow or error.")] = None,
     max_row_bytes: Annotated[int | None, typer.Option(help="The limit on one row's size.")] = None,
+    task: Annotated[
+        TaskName | None,
+        typer.Option(help="By default none, or CausalLM for Megatron.", case_sensitive=False, rich_help_panel=_TASK),
+    ] = None,
+    answer: Annotated[str | None, typer.Option(help="Completion's column of answers.", rich_help_panel=_TASK)] = None,
+    before_answer: Annotated[str, typer.Option(help="Completion's separator.", rich_help_panel=_TASK)] = "",
+    last_turn: Annotated[
+        bool, typer.Option("--last-turn", help="Score only a Chat's last turn.", rich_help_panel=_TASK)
+    ] = False,
+    eos_token: Annotated[str | None, typer.Option(help="The end token.", rich_help_panel=_TASK)] = None,
+    chat_template: Annotated[Path | None, typer.Option(help="A file of Jinja text.", rich_help_panel=_TASK)] = None,
+    threads: Annotated[int | None, typer.Option(help="One for each core by default.", min=1)] = None,
     ray: Annotated[bool, typer.Option("--ray", help="Spread the files over a Ray cluster.")] = False,
     columns: Columns = None,
     separator: Separator = None,
@@ -160,30 +190,50 @@ def encode(
     decimal: Decimal = None,
     skip_lines: SkipLines = 0,
 ) -> None:
-    """Tokenize files into Parquet shards. If it is interrupted, the same command finishes the job."""
+    """Tokenize files into shards. If it is interrupted, the same command finishes the job."""
     rules: dict[str, Any] = {
         "max_length": max_length, "truncation": truncation, "return_overflowing_tokens": windows, "stride": stride,
         "add_special_tokens": add_special_tokens, "split_special_tokens": split_special_tokens,
         "on_missing": on_missing, "on_unknown": on_unknown, "max_row_bytes": max_row_bytes,
-        "add_tokens": add_tokens, "revision": revision,
+        "add_tokens": add_tokens, "revision": revision, "eos_token": eos_token, "threads": 1,
     }  # fmt: skip
+    as_megatron = shard_format is ShardFormat.MEGATRON
+    if as_megatron:
+        task, rules["return_token_type_ids"] = task or TaskName.CAUSAL_LM, False
     # One name gives one label for each row. A list would give a matrix, even if it had a single name.
     label_names = labels[0] if labels and len(labels) == 1 else labels
     console = Console(stderr=True, quiet=not sys.stderr.isatty())
     with _problems_as_lines(), Progress(console=console, transient=True, disable=console.quiet) as bar:
-        pipeline = Pipeline.load(tokenizer, rules)
-        selection = Selection.of(text, pair, label_names, classes, keep or (), (), None)
-        mapper = Mapper(pipeline, checked_selection(selection, pipeline.spec, pipeline.task_name))
+        rules["chat_template"] = chat_template.read_text(encoding="utf-8") if chat_template else None
+        pipeline = Pipeline.load(tokenizer, rules).with_task(_task(task, answer, before_answer, last_turn))
+        selection = Selection.of(text, pair, label_names, classes, keep or ())
+        selection = checked_selection(selection, pipeline.spec, pipeline.task_name)
         source = _source(files, columns, separator, quotes, encoding, input_format, decimal, skip_lines)
-        found = find_files(source, mapper.pipeline.settings.max_row_bytes)
+        found = find_files(source, pipeline.settings.max_row_bytes)
         advance = _progress_callback(bar, total_bytes=sum(file.size for file in found))
-        counts = encode_corpus(found, mapper, path_of(out), advance, ray=ray)
+        counts = encode_corpus(
+            found, pipeline, selection, path_of(out), advance, as_megatron=as_megatron, threads=threads, ray=ray
+        )
     summary = (
         f"{visible(without_credentials(out))}: {counts.rows:,} rows, {counts.tokens:,} tokens, {counts.cut:,} rows cut"
     )
     if counts.skipped:
         summary += f", {counts.skipped:,} skipped"
     print(summary)
+
+
+def _task(name: TaskName | None, answer: str | None, before_answer: str, last_turn: bool) -> Task | None:
+    if name is not TaskName.COMPLETION and (answer is not None or before_answer):
+        raise ValueError("--answer and --before-answer need --task Completion.")
+    if name is not TaskName.CHAT and last_turn:
+        raise ValueError("--last-turn needs --task Chat.")
+    if name is TaskName.COMPLETION:
+        if answer is None:
+            raise ValueError("--task Completion needs --answer, which names the column of answers.")
+        return Completion(answer, before_answer)
+    if name is TaskName.CHAT:
+        return Chat("last" if last_turn else "all")
+    return CausalLM() if name is TaskName.CAUSAL_LM else None
 
 
 def _source(

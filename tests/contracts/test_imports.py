@@ -13,10 +13,12 @@ import tokdata
 _WITHOUT_TORCH = """
 import sys
 from tokdata import CausalLM, Chat, Completion, Files, TokdataWarning
-from tokdata.cli import app
+from tokdata.__main__ import main
 
-app(sys.argv[1:], standalone_mode=False)
-assert "torch" not in sys.modules
+try:
+    main()
+finally:
+    assert "torch" not in sys.modules
 """
 
 

@@ -219,7 +219,9 @@ for form in ("numpy", "pyarrow", "pandas"):
     mapped = rows.map_batches(mapper, batch_format=form).take_all()
     assert [(list(row["input_ids"]), row["y"]) for row in mapped] == [([5, 6, 7], 0), ([7, 5, 6], 0), ([6], 1)], form
 runs._RUN_BYTES = 0
-app(["encode", "wordlevel", "*.jsonl", "--text", "text", "--labels", "y", "--out", "out", "--ray"])
+command = ["encode", "wordlevel", "*.jsonl", "--text", "text", "--ray"]
+app([*command, "--format", "megatron", "--out", "pairs"], standalone_mode=False)
+app([*command, "--labels", "y", "--out", "out"])
 """
 
 
@@ -231,3 +233,4 @@ def test_on_a_real_ray(tmp_path):
     result = run(ON_RAY, tmp_path, launcher=[*isolated, sys.executable], RAY_USAGE_STATS_ENABLED="0")
     assert result.stdout.endswith("out: 300 rows, 1,500 tokens, 0 rows cut\n")
     assert_whole()
+    assert sum(len(item["input_ids"]) for item in TokenizingDataset("pairs", "wordlevel")) == 1500 + COUNT

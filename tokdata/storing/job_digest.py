@@ -12,8 +12,10 @@ from tokdata.source.files.file import File
 from tokdata.source.selection import Selection
 
 
-def job_digest(files: Sequence[File], pipeline: Pipeline, selection: Selection) -> str:
-    """A digest of the files' paths, sizes and modification times, the tokenizer, the rules and the columns.
+def job_digest(
+    files: Sequence[File], pipeline: Pipeline, selection: Selection, *, reads_chats: bool, as_megatron: bool
+) -> str:
+    """A digest of the files' paths, sizes and times, the tokenizer, the rules, the columns, the task and the format.
 
     The hashed text is spelt out here, so that it does not follow the names of classes and fields. A new option that
     changes the output must be appended, and only where it does not have its default value.
@@ -26,12 +28,24 @@ def job_digest(files: Sequence[File], pipeline: Pipeline, selection: Selection) 
     )
     if any(file.options.given() for file in files):
         text += repr([sorted(file.options.given().items()) for file in files])
+    if pipeline.task is not None or reads_chats:
+        text += _task_text(pipeline)
+    if as_megatron:
+        text += "megatron"
     return hashlib.sha256(text.encode()).hexdigest()
 
 
 def changes_digest(files: Sequence[File]) -> str:
     """A digest of the files' times of change, which expose a replacement of equal size and modification time."""
     return hashlib.sha256(repr([file.stamp.changed_ns for file in files]).encode()).hexdigest()
+
+
+def _task_text(pipeline: Pipeline) -> str:
+    """The task, and what else decides the end token and the rendering of chats."""
+    model = pipeline.config.model
+    identity = pipeline.task.identity() if pipeline.task else None
+    rules = [pipeline.rules.get(name) for name in ("eos_token", "chat_template", "chat_template_kwargs")]
+    return repr((identity, sorted(dict(model.named_tokens).items()), sorted(dict(model.chat_templates).items()), rules))
 
 
 def _settings_text(settings: Settings) -> str:

@@ -85,7 +85,7 @@ class Mapper:
     def _encoded(self, columns: Columns, sequences: Sequences, label_type: LabelType | None = None) -> ArrowRows:
         outputs, row_data = self.pipeline.outputs, columns.row_data
         templated = outputs.templated(sequences)
-        arrays = {name: _lists(name, plane) for name, plane in outputs.flat(templated).items()}
+        arrays = {name: as_lists(name, plane) for name, plane in outputs.flat(templated).items()}
         if outputs.has_choices:
             count = choice_lengths(templated).shape[1]
             starts = np.arange(len(templated.rows) + 1, dtype=np.int32) * count
@@ -101,7 +101,7 @@ class Mapper:
         return f"<mapper of {self.pipeline.config.name!r}>"
 
 
-def _lists(name: str, plane: Tokens) -> pa.Array:
+def as_lists(name: str, plane: Tokens) -> pa.Array:
     if name.endswith(MARKS):
         return pa.array(plane.ids)
     if name.endswith(OFFSETS):

@@ -8,7 +8,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from tokdata.source.remote.path import AnyPath, RemotePath
+from tokdata.source.remote.path import AnyPath, RemotePath, entries_of
 
 LOCK = ".lock"
 
@@ -61,10 +61,10 @@ class RemoteOutput:
 
     def take_back(self, is_unfinished: Callable[[list[AnyPath]], bool]) -> None:
         """Undo the moves of a run that was stopped while it was making them."""
-        if self.out.is_dir() and is_unfinished([*(moved := self.out.iterdir())]):
+        if self.out.is_dir() and is_unfinished(moved := entries_of(self.out)):
             self.staging.mkdir()
-            for path in moved:
-                path.rename(self.staging / path.name)
+            for path in moved:  # By name, so a .bin file moves before the index that says whose it is.
+                rename(path, self.staging / path.name)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

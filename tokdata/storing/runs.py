@@ -1,30 +1,26 @@
-"""Encodes one run of consecutive files into shards, carrying on after those that are already there."""
+"""Encodes runs of consecutive files into shards, carrying on after those that are already there."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from itertools import count
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.parquet
 
-from tokdata.core.atomic_write import atomic_write
-from tokdata.core.messages import rows_from
-from tokdata.pipeline.rows import Rows
+from tokdata.source.files import limits
 from tokdata.source.files.file import Chunk, File
-from tokdata.source.files.json_shape import count_keys
-from tokdata.source.files.shards import FORMAT_VERSION, MARK_KEY, read_footer, read_mark
-from tokdata.source.late import PartSelector
-from tokdata.source.remote.path import AnyPath, RemotePath
-from tokdata.storing.mapper import Mapper
+from tokdata.source.files.shards import FORMAT_VERSION
+from tokdata.source.remote.path import AnyPath
+from tokdata.storing.formats import Format, mark_of
+from tokdata.storing.pieces import ChunkEncoder
+from tokdata.storing.reading import Threads, chunks_of
+from tokdata.storing.writing import ShardWriters
 
 SHARD_BYTES = 256 << 20
 """Of Arrow in memory, before compression."""
 _RUN_BYTES = 32 << 20
-_MOST_KEPT_KEYS = 1000
+_THREADS_A_WRITER = 4
+"""About how many threads it takes to tokenize as fast as one writes Parquet."""
 
 
 class Run(NamedTuple):
@@ -44,132 +40,95 @@ def runs_of(files: Sequence[File]) -> list[Run]:
     return runs
 
 
-class _Piece(NamedTuple):
-    table: pa.Table
-    counts: dict[str, int]
+class _Step(NamedTuple):
+    """A chunk of a run that is still to be encoded, from its row `start` on. One with no chunk ends the run."""
+
+    run: int
+    first_shard: int
+    """The number of the run's first shard that is still to be written."""
     rows_read: int
     bytes_read: float
+    chunk: Chunk | None = None
+    start: int = 0
 
 
-def kept_column(chunk: Chunk, name: str) -> pa.Array | pa.ChunkedArray:
-    """As it was typed, and all null if the chunk lacks it."""
-    if not chunk.matches(name):
-        return pa.nulls(chunk.count)
-    column = chunk.text(chunk.find(name, "keep"))
-    if not isinstance(column, list):
-        return column
-    try:
-        kind = pa.infer_type(column) if column else pa.null()
-        if (keys := count_keys(kind)) > _MOST_KEPT_KEYS:
-            raise ValueError(
-                f"The kept column {name!r} of {chunk.file.path} has {keys:,} different keys, and Parquet would need a "
-                f"column for each. The limit is {_MOST_KEPT_KEYS:,}. Store it as JSON text, or leave it out."
-            )
-        return pa.array(column, kind)
-    except (pa.ArrowException, OverflowError) as error:
-        raise ValueError(f"The kept column {name!r} of {chunk.file.path} fits no one type: {error}") from None
+class _Piece(NamedTuple):
+    step: _Step
+    table: pa.Table | None
+    counts: dict[str, int]
 
 
 class Job(NamedTuple):
-    mapper: Mapper
-    selector: PartSelector
-    schema: pa.Schema
+    encoder: ChunkEncoder
+    format: Format
     staging: AnyPath
     identity: dict[str, str]
     """Digests of all that decides the output."""
     facts: dict[str, Any]
     """How the ids were made, which each shard tells its readers."""
 
-    def write(self, run: Run) -> Iterator[float]:
-        """Yields the bytes of input read so far."""
-        shards = staged_shards(self, run)
-        last = read_mark(read_footer(shards[-1]), shards[-1]) if shards else None
-        if last and last["is_last"]:
-            yield sum(file.size for file in run.files)
-            return
-        pieces = self._pieces(run, last["rows_read"] if last else 0)
-        number, is_last = len(shards), False
-        piece = next(pieces, None)
-        while not is_last:
-            path = self.staging / f"run-{run.number}-{number}.shard"
-            counts, size, rows_read = Counter(rows=0, tokens=0, cut=0, skipped=0), 0, 0
-            # The helper compresses and writes one piece while the next is tokenized.
-            with _shard_writer(path, self.schema) as writer, ThreadPoolExecutor(1) as helper:
-                while piece and size < SHARD_BYTES:
-                    writing: Future[None] = helper.submit(writer.write_table, piece.table)
-                    counts.update(piece.counts)
-                    size, rows_read = size + piece.table.nbytes, piece.rows_read
-                    yield piece.bytes_read
-                    piece = next(pieces, None)
-                    writing.result()
-                is_last = piece is None
-                mark = {"version": FORMAT_VERSION, **self.facts, **self.identity, **counts}
-                mark |= {"name": path.name, "rows_read": rows_read, "is_last": is_last}
-                writer.add_key_value_metadata({MARK_KEY: json.dumps(mark)})
-            number += 1
+    def write(self, runs: Sequence[Run], thread_count: int) -> Iterator[tuple[int, float]]:
+        """Yields a run's number and the bytes of its files that have been read. Threads do not change the output."""
+        writer_count = 1 + thread_count // _THREADS_A_WRITER
+        # A further writer has work only if the tables of a whole shard may wait for an earlier one.
+        backlog = 2 * thread_count + (writer_count - 1) * SHARD_BYTES // limits.CHUNK_BYTES
+        # Arrow's parser often waits for a thread of its own, so parsing must not take the place of tokenizing.
+        with (
+            Threads(thread_count) as parsers,
+            Threads(thread_count) as encoders,
+            ShardWriters(self.format, writer_count + 1, backlog) as writers,
+        ):
+            pieces = encoders.in_order(self._piece, (step for run in runs for step in self._steps(run, parsers)))
+            for piece in pieces:
+                yield from self._write_run(piece, pieces, writers)
 
-    def _pieces(self, run: Run, done: int) -> Iterator[_Piece]:
-        """The encoded chunks of a run, after its first `done` rows."""
+    def _steps(self, run: Run, threads: Threads) -> Iterator[_Step]:
+        shards = self.staged_shards(run)
+        last = mark_of(shards[-1]) if shards else {"is_last": False, "rows_read": 0}
+        if last["is_last"]:
+            return
         rows_read = bytes_before = 0
         for file in run.files:
-            for chunk in file.chunks(self.mapper.selection.wanted()):
-                fresh_from = max(done - rows_read, 0)
+            for chunk in chunks_of(file, self.encoder.selection.wanted(), threads):
+                start = max(last["rows_read"] - rows_read, 0)
                 rows_read += chunk.count
-                if fresh_from < chunk.count:
-                    with rows_from(chunk.first, file.path):
-                        table, counts = self._encode(chunk, fresh_from)
-                    yield _Piece(table, counts, rows_read, bytes_before + chunk.progress * file.size)
+                if start < chunk.count:
+                    bytes_read = bytes_before + chunk.progress * file.size
+                    yield _Step(run.number, len(shards), rows_read, bytes_read, chunk, start)
             bytes_before += file.size
+        yield _Step(run.number, len(shards), rows_read, bytes_before)
 
-    def _encode(self, chunk: Chunk, start: int) -> tuple[pa.Table, dict[str, int]]:
-        columns = self.selector.later(chunk, chunk.count)
-        rows = columns.rows[np.searchsorted(columns.rows, start) :]
-        pipeline = self.mapper.pipeline
-        given, tools = Rows(columns.texts, rows), pipeline.tools
-        whole = tools.tokenize_text_and_pair(given)  # In two steps, to count the rows that are cut.
-        encoded = self.mapper.stored(columns, tools.check_and_truncate(given, whole))
-        truncator = tools.first_layout.steps(pair=columns.is_pair).truncator
-        kept = {name: kept_column(chunk, name).take(encoded.rows) for name in columns.selection.keep}
-        table = pa.table(kept | encoded.columns)
-        self._check_types(table, chunk)
-        cut = truncator.count_cut(whole) if truncator else 0
-        skipped = chunk.count - start - len(rows)
-        counts = {"rows": len(table), "tokens": encoded.token_count, "cut": cut, "skipped": skipped}
-        return table.cast(self.schema), counts
+    def _piece(self, step: _Step) -> _Piece:
+        if step.chunk is None:
+            return _Piece(step, None, {})
+        table, counts = self.encoder(step.chunk, step.start)
+        return _Piece(step._replace(chunk=None), self.format.prepared(table), counts)
 
-    def _check_types(self, table: pa.Table, chunk: Chunk) -> None:
-        """A cast alone would drop the keys that the first rows' objects did not have."""
-        try:
-            widened = pa.unify_schemas([self.schema, table.schema], promote_options="permissive")
-            pairs = zip(self.schema, widened, strict=True)
-            difference = ", ".join(f"{new.name}: {new.type}" for old, new in pairs if old.type != new.type)
-        except pa.ArrowException as error:
-            difference = str(error)
-        if difference:
-            raise ValueError(
-                f"From row {chunk.first} of {chunk.file.path} on, a column has another type than in the first rows "
-                f"({difference}). Give it one type throughout, or leave it out."
-            )
+    def _write_run(self, piece: _Piece, later: Iterator[_Piece], writers: ShardWriters) -> Iterator[tuple[int, float]]:
+        """Takes pieces from `later` up to the one that ends the run of `piece`."""
+        run = piece.step.run
+        for number in count(piece.step.first_shard):
+            path = self._staged_path(run, number)
+            writers.begin(path)
+            counts, size, rows_read = Counter(rows=0, tokens=0, cut=0, skipped=0), 0, 0
+            while piece.table is not None and size < SHARD_BYTES:
+                writers.add(piece.table)
+                counts.update(piece.counts)
+                size, rows_read = size + piece.table.nbytes, piece.step.rows_read
+                piece = next(later)
+                yield run, piece.step.bytes_read
+            is_last = piece.table is None
+            mark = {"version": FORMAT_VERSION, **self.facts, **self.identity, **counts}
+            writers.end(mark | {"name": path.name, "rows_read": rows_read, "is_last": is_last})
+            if is_last:
+                return
 
+    def _staged_path(self, run: int, number: int) -> AnyPath:
+        return self.staging / f"run-{run}-{number}.shard"
 
-def staged_shards(job: Job, run: Run) -> list[AnyPath]:
-    shards = list[AnyPath]()
-    while (path := job.staging / f"run-{run.number}-{len(shards)}.shard").exists():
-        shards.append(path)
-    return shards
-
-
-@contextmanager
-def _shard_writer(path: AnyPath, schema: pa.Schema) -> Iterator[pyarrow.parquet.ParquetWriter]:
-    """A writer whose file gets the name `path` only when it is whole and on the disk."""
-    with path.atomic_write(".open") if isinstance(path, RemotePath) else atomic_write(path, ".open") as file:
-        writer = pyarrow.parquet.ParquetWriter(
-            file, schema, compression="zstd", use_dictionary=["input_ids.list.element"], write_statistics=False
-        )
-        try:
-            yield writer
-        except BaseException:
-            with suppress(OSError):  # The first error is the one to report.
-                writer.close()
-            raise
-        writer.close()
+    def staged_shards(self, run: Run) -> list[AnyPath]:
+        """The files that hold the marks of a run's whole shards."""
+        shards = list[AnyPath]()
+        while (path := self._staged_path(run.number, len(shards))).exists():
+            shards.append(path)
+        return shards

@@ -12,7 +12,17 @@ from tokdata.core.messages import excerpt, listing
 from tokdata.core.threads import for_each
 from tokdata.source.files.file import File
 from tokdata.source.files.formats import reader_by_name, reader_of
-from tokdata.source.files.options import Files
+from tokdata.source.files.megatron_file import MegatronFile
+from tokdata.source.files.megatron_names import (
+    BIN,
+    IDX,
+    is_half_of_a_pair,
+    names_a_pair,
+    pair_of,
+    pairs_in,
+    with_ending,
+)
+from tokdata.source.files.options import Files, ReadingOptions
 from tokdata.source.files.parquet_file import ParquetFile
 from tokdata.source.files.shards import complete_shards
 from tokdata.source.remote.downloads import REQUESTS_AT_ONCE, downloaded
@@ -38,20 +48,24 @@ def _may_be_a_path(entry: object) -> bool:
         return isinstance(entry, os.PathLike | Files)
     if is_url(entry):  # A web address with no known ending is text, which a model may be meant to classify.
         return not is_web_url(entry) or reader_by_name(without_credentials(entry)) is not None
-    return reader_by_name(entry) is not None or _is_data_folder(entry)
+    return reader_by_name(entry) is not None or names_a_pair(entry) or _is_data_folder(entry)
 
 
 def _may_be_a_sentence(entry: object) -> bool:
     """Whether it is a string such as "see notes.txt", which has a space and matches no file."""
-    return isinstance(entry, str) and " " in entry and not is_url(entry) and not glob.glob(entry)
+    if not isinstance(entry, str) or " " not in entry:
+        return False
+    return not (is_url(entry) or glob.glob(entry) or names_a_pair(entry))
 
 
 def _is_data_folder(name: str) -> bool:
-    """Whether it names a folder from `save_to_disk` or `tokdata encode`, or one that is a Parquet table."""
+    """Whether it names a folder from `save_to_disk` or `tokdata encode`, a Parquet table, or Megatron's files."""
     if len(name) > _LONGEST_FOLDER_NAME or not os.path.isdir(name):
         return False
     folder = Path(name)
-    return (folder / "state.json").is_file() or bool(complete_shards(folder)) or _is_parquet_folder(folder)
+    if (folder / "state.json").is_file() or complete_shards(folder) or _is_parquet_folder(folder):
+        return True
+    return any(names_a_pair(str(path)) for path in folder.glob(f"*{IDX}"))
 
 
 def find_files(source: Any, max_row_bytes: int, *, downloads: bool = False) -> list[File]:
@@ -59,17 +73,36 @@ def find_files(source: Any, max_row_bytes: int, *, downloads: bool = False) -> l
 
     With `downloads`, remote files are read from copies in the cache folder.
     """
-    found = []
+    named = []
     for entry in source if isinstance(source, list | tuple) else [source]:
         given = entry if isinstance(entry, Files) else Files(entry)
-        for name in given.paths:
-            found += [(path, reader_of(path, given.options), given.options) for path in _expand(name, given.filesystem)]
-    remote = [path for path, _, _ in found if isinstance(path, RemotePath)]
+        named += [(path, given.options) for name in given.paths for path in _expand(name, given.filesystem)]
+    found = _with_readers(named)
+    remote = [path for paths, _, _ in found for path in paths if isinstance(path, RemotePath)]
     copies: dict[Any, Path] = dict(downloaded(remote)) if downloads and remote else {}
-    files = [reader(copies.get(path, path), max_row_bytes, options, path) for path, reader, options in found]
-    if remote and not downloads:  # A stream needs every Parquet footer, and each takes a request.
+    files = []
+    for (path, *beside), reader, options in found:
+        files.append(file := reader(copies.get(path, path), max_row_bytes, options, path))
+        if isinstance(file, MegatronFile):
+            (index,) = beside
+            file.index = File(copies.get(index, index), max_row_bytes, options, index)
+    if remote and not downloads:  # A stream needs every Parquet footer and every index, and each takes requests.
         for_each(lambda file: file.part_sizes(), files, REQUESTS_AT_ONCE)
     return files
+
+
+def _with_readers(
+    named: list[tuple[AnyPath, ReadingOptions]],
+) -> list[tuple[tuple[AnyPath, ...], type[File], ReadingOptions]]:
+    """Each file with the class that reads it. A Megatron pair is one entry, also if both of its files are named."""
+    bins = {str(path) for path, _ in named if path.suffix == BIN}
+    found: list[tuple[tuple[AnyPath, ...], type[File], ReadingOptions]] = []
+    for path, options in named:
+        if options.given() or not is_half_of_a_pair(path):
+            found.append(((path,), reader_of(path, options), options))
+        elif path.suffix == BIN or str(with_ending(path, BIN)) not in bins:
+            found.append((pair_of(path), MegatronFile, options))
+    return found
 
 
 def path_of(name: str, filesystem: Any = None) -> AnyPath:
@@ -82,6 +115,22 @@ def path_of(name: str, filesystem: Any = None) -> AnyPath:
 
 def _expand(name: str, filesystem: Any) -> list[AnyPath]:
     """The files that one path, glob or folder stands for."""
+    paths = _matched_files(name, filesystem)
+    if not paths and not (
+        is_web_url(name) and "?" in name
+    ):  # Megatron names a pair by the prefix that its files share.
+        paths = _matched_files(name + IDX, filesystem)
+    if not paths:
+        public = without_credentials(name)
+        shown = repr(public) if len(public) < _LONGEST_SHOWN_NAME else excerpt(public)
+        remedy = "To pass it as text, use {'text': [...]}."
+        if is_url(name):
+            remedy = "Check the address, and for an archive the path inside it."
+        raise FileNotFoundError(f"The source {shown} is not a file, and matches none. {remedy}")
+    return paths
+
+
+def _matched_files(name: str, filesystem: Any) -> list[AnyPath]:
     path = path_of(name, filesystem)
     matches: list[AnyPath]
     if isinstance(path, RemotePath):
@@ -92,15 +141,7 @@ def _expand(name: str, filesystem: Any) -> list[AnyPath]:
         pattern = str(path) if is_url(name) else os.path.expanduser(name)
         matches = [Path(match).absolute() for match in sorted(glob.glob(pattern, recursive=True))]
     is_named_folder = len(matches) == 1 and matches[0].name == path.name and matches[0].is_dir()
-    paths = _files_of_data_folder(matches[0]) if is_named_folder else _files_among(matches)
-    if not paths:
-        public = without_credentials(name)
-        shown = repr(public) if len(public) < _LONGEST_SHOWN_NAME else excerpt(public)
-        remedy = "To pass it as text, use {'text': [...]}."
-        if is_url(name):
-            remedy = "Check the address, and for an archive the path inside it."
-        raise FileNotFoundError(f"The source {shown} is not a file, and matches none. {remedy}")
-    return paths
+    return _files_of_data_folder(matches[0]) if is_named_folder else _files_among(matches)
 
 
 def _files_among(matches: list[AnyPath]) -> list[AnyPath]:
@@ -138,7 +179,8 @@ def _data_files_below(folder: AnyPath) -> list[AnyPath]:
     files = _files_below(folder)
     if reader_by_name(folder.name) is not None:
         return files
-    return [path for path in files if reader_by_name(path.name) is not None]
+    indexed = {str(with_ending(path, BIN)) for path in files if path.suffix == IDX}
+    return [path for path in files if reader_by_name(path.name) is not None or str(path) in indexed]
 
 
 def _is_parquet_folder(folder: AnyPath) -> bool:
@@ -153,7 +195,7 @@ def _is_parquet_folder(folder: AnyPath) -> bool:
 
 
 def _files_of_data_folder(folder: AnyPath) -> list[AnyPath]:
-    """The files of a folder from `save_to_disk` or `tokdata encode`, or of a Parquet table. Any other is an error."""
+    """The files of a folder from `save_to_disk` or `tokdata encode`, a Parquet table, or Megatron's."""
     splits_file = folder / "dataset_dict.json"
     if splits_file.is_file():
         names = json.loads(splits_file.read_bytes())["splits"]
@@ -166,6 +208,8 @@ def _files_of_data_folder(folder: AnyPath) -> list[AnyPath]:
         return shards
     if _is_parquet_folder(folder):
         return _files_below(folder)
+    if halves := pairs_in(folder):
+        return halves
     raise ValueError(
         f"The folder {folder} is from neither `save_to_disk` nor a finished `tokdata encode`, and is not one Parquet "
         f"table. Name its files with a pattern, such as {str(folder / '*.parquet')!r}, or use one that leaves it out."

@@ -28,18 +28,20 @@ def parse_after_scan(content: bytes) -> pa.Table:
 def parse_by_first_lines(content: bytes) -> pa.Table | None:
     """The table that `parse_after_scan` would give, found with a scan of only the first lines.
 
-    Returns None if a later line has a new key or type, or if the content is too short for this to save time.
+    Returns None if a later line has a new key or type. Content that is too short for this to save time is all scanned.
     """
     end = content.find(b"\n", _FIRST_LINES_BYTES)
     if end < 0 or end >= len(content) // 4:
-        return None
+        return parse_after_scan(content)
     try:
         schema = parse_after_scan(content[:end]).schema
         most_cells = count_keys(pa.struct(schema)) * count_byte(content, b"{")
         if most_cells > len(content):
             return None
         return _read_json(content, schema)
-    except pa.ArrowInvalid:
+    except pa.ArrowInvalid as error:
+        if "CAPACITY" in str(error):  # Some versions of Arrow take no line above 1 MB, and a scan would not help.
+            raise
         return None
 
 

@@ -1,4 +1,4 @@
-"""How the shards of an encoded corpus are named, and the *mark*: the facts that each holds in its Parquet footer."""
+"""How the shards of an encoded corpus are named, and the *mark*: the facts that each holds at its end."""
 
 import json
 import re
@@ -12,11 +12,11 @@ from tokdata.source.remote.reader import open_for_reading
 
 FORMAT_VERSION = 1
 MARK_KEY = "tokdata"
-_SHARD_NAME = re.compile(r"(?P<prefix>.*)-\d+-of-(?P<count>\d+)\.parquet")
+_SHARD_NAME = re.compile(r"(?P<prefix>.*)-\d+-of-(?P<count>\d+)\.\w+")
 
 
-def shard_name(number: int, count: int) -> str:
-    return f"part-{number:05}-of-{count:05}.parquet"
+def shard_name(number: int, count: int, ending: str) -> str:
+    return f"part-{number:05}-of-{count:05}{ending}"
 
 
 def parquet_source(path: AnyPath) -> AbstractContextManager[Any]:
@@ -32,9 +32,10 @@ def read_footer(path: AnyPath) -> pyarrow.parquet.FileMetaData:
 def read_mark(metadata: pyarrow.parquet.FileMetaData, path: object) -> dict[str, Any] | None:
     """What `tokdata encode` wrote in a shard's footer. None for any other Parquet file."""
     content = (metadata.metadata or {}).get(MARK_KEY.encode())
-    if not content:
-        return None
-    mark: dict[str, Any] = json.loads(content)
+    return checked_mark(json.loads(content), path) if content else None
+
+
+def checked_mark(mark: dict[str, Any], path: object) -> dict[str, Any]:
     if mark and mark["version"] > FORMAT_VERSION:
         raise ValueError(
             f"{path} is in format {mark['version']}, and this tokdata reads up to {FORMAT_VERSION}. Upgrade tokdata."
@@ -42,7 +43,7 @@ def read_mark(metadata: pyarrow.parquet.FileMetaData, path: object) -> dict[str,
     return mark
 
 
-def complete_shards(folder: AnyPath) -> list[AnyPath]:
+def complete_shards(folder: AnyPath, ending: str = ".parquet") -> list[AnyPath]:
     """The folder's shards, if it has exactly one set of files named like `part-00000-of-00003.parquet`.
 
     The list is empty if it has no such set or several. A set with a shard missing is an error.
@@ -51,7 +52,7 @@ def complete_shards(folder: AnyPath) -> list[AnyPath]:
     sets = set()
     for path in entries_of(folder):
         match = _SHARD_NAME.fullmatch(path.name)
-        if match:
+        if match and path.suffix == ending:
             shards.append(path)
             sets.add((match["prefix"], match["count"]))
     if len(sets) != 1:

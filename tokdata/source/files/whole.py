@@ -13,6 +13,7 @@ from tokdata.source.files.arrow_file import ArrowFile
 from tokdata.source.files.cache import bundles_of, cached_chunks
 from tokdata.source.files.file import Chunk, File, Wanted
 from tokdata.source.files.json_shape import key_paths
+from tokdata.source.files.megatron_file import MegatronFile
 from tokdata.source.values import Column, decoded, is_string_type, null_column, python_values
 
 _MOST_BUNDLES = 4096
@@ -78,7 +79,7 @@ class FileTable(Table):
         self.stamps = [file.stamp for file in files]
         self._head = first_chunk(files)
         size = sum(file.size for file in files)
-        self.is_mapped = size >= limits.MAPPED_FROM
+        self.is_mapped = size >= limits.MAPPED_FROM or all(isinstance(file, MegatronFile) for file in files)
         # It is rounded up to a power of two, so that a few more files do not move every bundle's end.
         self._bundle_size = max(limits.MAPPED_FROM // 4, 1 << (size // _MOST_BUNDLES).bit_length())
         self._chunks = self._load([file for file in files if not file.is_columnar], None)
@@ -102,15 +103,18 @@ class FileTable(Table):
         """Whether the file itself is mapped, and not a copy in the cache. That holds for large, uncompressed Arrow.
 
         Small Arrow files are copied like any other, since each would cost a map, and a check in every batch.
+        Megatron's files are never copied to the cache.
         """
+        if isinstance(file, MegatronFile):
+            return self.is_mapped
         return self.is_mapped and isinstance(file, ArrowFile) and not file.codec and file.size >= self._bundle_size
 
     def _load(self, files: Sequence[File], wanted: Wanted) -> dict[File, list[Chunk]]:
         """Each file's chunks, read into memory or mapped."""
         if not self.is_mapped:
             return {file: list(file.chunks(wanted)) for file in files}
-        chunks: dict[File, list[Chunk]] = {}
-        for bundle in bundles_of(files, self._bundle_size):
+        chunks: dict[File, list[Chunk]] = {file: [file.mapped()] for file in files if isinstance(file, MegatronFile)}
+        for bundle in bundles_of([file for file in files if file not in chunks], self._bundle_size):
             file = bundle[0]
             if isinstance(file, ArrowFile) and self._is_mapped_in_place(file):  # Such a file is alone in its bundle.
                 chunks[file] = [file.mapped()]
