@@ -1,17 +1,21 @@
-"""Makes the two large corpora from Debian's packages: python -m benchmarks.corpora PACKAGES DATA
+"""Makes the three large corpora from Debian's packages: python -m benchmarks.corpora PACKAGES DATA
 
 PACKAGES is a folder into which `dpkg -x` has unpacked linux-source, linux-doc, python3-doc, dict-gcide and dict-wn.
 """
 
 import gzip
+import json
 import sys
 import tarfile
 from pathlib import Path
 
 import pyarrow as pa
+import xxhash
 
 ROW_CHARACTERS = 800
 CODE_BYTES = 200_000_000
+DOCUMENT_BYTES = 2_000_000
+"""The few larger files are generated lists of hardware registers."""
 
 
 def code(packages):
@@ -22,6 +26,21 @@ def code(packages):
         for number, member in enumerate(sources):
             if number % 5 == 0:
                 yield members.extractfile(member).read()
+
+
+def write_documents(packages, path):
+    """Every distinct text file of Linux as one document, in JSON Lines."""
+    (archive,) = packages.glob("usr/src/linux-source-*.tar.xz")
+    seen = set()
+    with tarfile.open(archive, "r|xz") as members, path.open("w", encoding="utf-8") as lines:
+        for member in members:
+            content = members.extractfile(member).read() if member.isfile() else b""
+            is_text = 0 < len(content) <= DOCUMENT_BYTES and b"\0" not in content
+            if is_text and (key := xxhash.xxh3_64_intdigest(content)) not in seen:
+                seen.add(key)
+                row = {"id": member.name, "text": content.decode(errors="ignore")}
+                lines.write(json.dumps(row, ensure_ascii=False) + "\n")
+    print(f"{path}: {len(seen):,} documents, {path.stat().st_size / 1e6:.0f} MB")
 
 
 def prose(packages):
@@ -53,3 +72,4 @@ if __name__ == "__main__":
     packages, data = map(Path, sys.argv[1:])
     write(code(packages), data / "code.arrow", CODE_BYTES)
     write(prose(packages), data / "prose.arrow")
+    write_documents(packages, data / "documents.jsonl")
