@@ -1,16 +1,22 @@
 import json
+import os
 import uuid
+from pathlib import Path
 
 import boto3
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 from hypothesis.internal.constants_ast import Constants
+from numba.core.caching import IndexDataCacheFile
 
 from tests.helpers.servers import Servers
 from tests.helpers.shapes import config_text
 from tokdata.loading import readers
 from tokdata.source.files import limits
+
+pytest_plugins = ["tests.helpers.hub"]
 
 # Every run draws the same examples. The parent is named because Hypothesis starts from another profile where it
 # detects CI, and pyproject.toml pins its version because each one draws differently.
@@ -22,6 +28,30 @@ settings.load_profile("seeded")
 # Hypothesis also draws constants from every module imported from outside site-packages, and has no setting for that.
 # The examples would depend on how tokdata is installed, on every edit to it, and on which tests ran before.
 providers._get_local_constants = Constants
+
+
+def pytest_xdist_auto_num_workers(config):
+    """One for each core. The tests of one file need none, and then `-s` and `breakpoint()` work as usual."""
+    paths = {Path(argument.partition("::")[0]) for argument in config.args}
+    if len(paths) == 1 and paths.pop().suffix == ".py":
+        return 0
+    # torch's idle threads would otherwise spin on the cores that the other workers need.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def kernels_saved_in_turn():
+    """numba gives a kernel's file the first free number, so two workers could give two signatures the same file."""
+    save = IndexDataCacheFile.save
+
+    def save_under_a_lock(cache, key, data):
+        with FileLock(f"{cache._index_path}.lock"):
+            save(cache, key, data)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(IndexDataCacheFile, "save", save_under_a_lock)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -41,6 +41,8 @@ def run(script, folder, *arguments, launcher=(sys.executable,), fails=False, tim
     """Run a script in an interpreter of its own."""
     path = folder / "script.py"
     path.write_text(script)
+    if "HF_ENDPOINT" in environment:  # A Hub that the test serves is in reach, even if the real one is not.
+        environment["HF_HUB_OFFLINE"] = "0"
     with subprocess.Popen(
         [*launcher, path, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, cwd=folder,
         env=os.environ | environment, start_new_session=True,

@@ -5,7 +5,6 @@ import random
 from functools import cache
 from pathlib import Path
 
-import pytest
 from huggingface_hub import hf_hub_download
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
 from tokenizers import normalizers as norm
@@ -29,7 +28,6 @@ HUB = {
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "modernbert": "answerdotai/ModernBERT-base",
 }
-NOT_ALWAYS_SERVED = {"smollm2", "modernbert"}
 
 CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 LLAMA3 = CONTRACTIONS + r"|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -269,12 +267,7 @@ SHAPES = [*BUNDLED, *HUB, *BUILT]
 def config_text(shape):
     if shape in BUILT:
         return BUILT[shape]().to_str()
-    try:
-        path = BUNDLED.get(shape) or hf_hub_download(HUB[shape], "tokenizer.json")
-    except OSError:
-        if shape not in NOT_ALWAYS_SERVED:
-            raise
-        pytest.skip(f"{HUB[shape]} is not available")
+    path = BUNDLED.get(shape) or hf_hub_download(HUB[shape], "tokenizer.json")
     return Path(path).read_text(encoding="utf-8")
 
 
