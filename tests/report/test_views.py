@@ -1,43 +1,28 @@
 """What a notebook and a terminal show."""
 
 import pickle
-from html.parser import HTMLParser
 
 import pytest
 from typer.testing import CliRunner
 
 from tests.helpers.checks import batches, expects_loss
+from tests.helpers.pages import Page
 from tests.helpers.shapes import HUB, library_tokenizer
-from tokdata import AnswerSpans, Batch, Collator, Completion, Encoder, MaskedLM, Seq2Seq, TokenizingDataset, WordLabels
+from tokdata import (
+    AnswerSpans,
+    Batch,
+    Collator,
+    Completion,
+    Encoder,
+    MaskedLM,
+    Seq2Seq,
+    TokenizingDataset,
+    TokenizingStream,
+    WordLabels,
+)
 from tokdata.cli import app
 
 HOSTILE = ["<script>alert(1)</script>", "</td>\x1b[2J\x9b\u202e", '[bold]" onclick="x', "{{ 7 * 7 }}"]
-
-
-class Page(HTMLParser):
-    def __init__(self, thing):
-        super().__init__()
-        self.tags, self.attributes, self.chips, self.text, self._open = set(), set(), [], "", None
-        self.feed(thing._repr_html_())
-
-    def handle_starttag(self, tag, attributes):
-        attributes, self._open = dict(attributes), tag
-        self.tags.add(tag)
-        self.attributes |= attributes.keys()
-        if "title" in attributes:
-            self.chips.append([set(attributes["class"].split()) - {"chip"}, "", "", attributes["title"]])
-            self._open = "chip"
-
-    def handle_endtag(self, tag):
-        self._open = None
-
-    def handle_data(self, data):
-        self.text += data * (self._open != "style")
-        if self._open in ("chip", "small"):
-            self.chips[-1][1 + (self._open == "small")] += data
-
-    def of_kind(self, kind):
-        return [text + (f"/{note}" if note else "") for kinds, text, note, _ in self.chips if kind in kinds]
 
 
 @pytest.mark.parametrize("shape", ["gpt2", "llama2", "xlmr"])
@@ -112,7 +97,10 @@ def test_users_text_stays_text(tmp_path):
     tokenizer.add_tokens(HOSTILE)
     tokenizer.save(str(config := tmp_path / "<script>\x1b[2J.json"))
     dataset = TokenizingDataset([f"{text} é" for text in HOSTILE], config, pad_token=HOSTILE[0])
-    for thing in (dataset.collate(dataset[:]), dataset, dataset.encoder, dataset.report()):
+    streamed = next(iter(TokenizingStream(HOSTILE, dataset.encoder)))
+    labelled = TokenizingDataset(["a"], "wordlevel", labels=[HOSTILE[0]], classes=HOSTILE)
+    items = dataset[0], dataset[:], dataset.pack(64)[0], streamed, labelled[0]
+    for thing in (*items, dataset.collate(dataset[:]), dataset, dataset.encoder, dataset.report()):
         page = Page(thing)
         assert page.tags <= {"style", "div", "span", "small", "br"}
         assert page.attributes <= {"class", "title", "style"}

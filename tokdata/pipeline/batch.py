@@ -19,6 +19,15 @@ class Filler(int):
     """The index of an item that is repeated only to give a rank a batch for its last step."""
 
 
+def shapes_of(inputs: Mapping[str, Any]) -> str:
+    """The names, grouped by shape, as in "input_ids, attention_mask: 2×8; labels: 2"."""
+    names: dict[str, list[str]] = {}
+    for name, value in inputs.items():
+        shape = ("×".join(map(str, value.shape)) or "scalar") if torch.is_tensor(value) else repr(value)
+        names.setdefault(shape, []).append(name)
+    return "; ".join(f"{', '.join(group)}: {shape}" for shape, group in names.items())
+
+
 class Batch(dict[str, torch.Tensor]):
     """A dict of model inputs and nothing else, so that `model(**batch)` is safe.
 
@@ -66,9 +75,7 @@ class Batch(dict[str, torch.Tensor]):
         return self._map(lambda tensor: tensor)
 
     def __repr__(self) -> str:
-        shapes = {name: "×".join(map(str, v.shape)) if torch.is_tensor(v) else repr(v) for name, v in self.items()}
-        groups = {shape: ", ".join(name for name in shapes if shapes[name] == shape) for shape in shapes.values()}
-        return f"<Batch of {'; '.join(f'{names}: {shape}' for shape, names in groups.items())}>"
+        return f"<Batch of {shapes_of(self)}>"
 
     def _repr_html_(self) -> str | None:
         from tokdata.report.view.chips import batch_html  # Imported here, since the view itself imports batches.
@@ -90,6 +97,18 @@ class Item(dict[str, torch.Tensor]):
         """A pickled tensor brings all the memory that it is a part of, which may be that of a whole batch."""
         own = {name: value.clone() if _is_a_part(value) else value for name, value in self.items()}
         return type(self), (own,), vars(self)
+
+    def _repr_html_(self) -> str | None:
+        from tokdata.report.view.chips import item_html
+
+        return item_html(self)
+
+
+def html_of_first(first: Callable[[int], Sequence[Item]], count: int) -> str | None:
+    """The drawing of `count` items. `first` gives so many of them from the start."""
+    from tokdata.report.view.chips import ROWS_DRAWN, slice_html
+
+    return slice_html(first(min(count, ROWS_DRAWN)), count)
 
 
 def _is_a_part(value: object) -> bool:

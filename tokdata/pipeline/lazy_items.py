@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from tokdata.compat.collating import set_default_collate
-from tokdata.pipeline.batch import Item, stack_items
+from tokdata.pipeline.batch import Item, html_of_first, stack_items
 from tokdata.pipeline.encoded import Encoded
 from tokdata.pipeline.origin import Origin
 from tokdata.pipeline.pipeline import Pipeline
@@ -48,6 +48,16 @@ class Items(UserList[Item]):
 
     def __copy__(self) -> "Items":
         return Items(self.data)
+
+    def _first(self, count: int) -> list[Item]:
+        """These are made afresh, so that a look at a long slice does not make all of its items."""
+        encoded = self.untouched
+        if encoded is None:
+            return self.data[:count]
+        return encoded.take(np.arange(count)).items() if count else []
+
+    def _repr_html_(self) -> str | None:
+        return html_of_first(self._first, len(self))
 
 
 class StreamItem(MutableMapping[str, torch.Tensor]):
@@ -100,6 +110,9 @@ class StreamItem(MutableMapping[str, torch.Tensor]):
 
     def __repr__(self) -> str:
         return repr(self.made())
+
+    def _repr_html_(self) -> str | None:
+        return self.made()._repr_html_()
 
 
 set_default_collate(StreamItem, stack_items)

@@ -1,7 +1,8 @@
-"""A batch as rows of chips, one for each token."""
+"""A batch or some items as rows of chips, one for each token."""
 
 import codecs
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -12,11 +13,11 @@ from tokdata.config.spelling import Spelling
 from tokdata.config.template import FIRST, SECOND, read_template
 from tokdata.core.messages import excerpt
 from tokdata.core.planes import IDS, IGNORED, MARKS, PLANES, SOURCE_ROW
-from tokdata.pipeline.batch import Batch
+from tokdata.pipeline.batch import Batch, shapes_of
 from tokdata.pipeline.origin import Origin, OutputKind
 from tokdata.report.view.page import render
 
-_ROWS_OPEN, _ROWS_FOLDED = 6, 26
+ROWS_DRAWN, _ROWS_OPEN = 32, 6
 _CHIPS_AT_EACH_END = 200
 _BLANKS = str.maketrans({"\n": "↵", "\t": "→"})
 LEGEND = {
@@ -163,13 +164,15 @@ def _folded(chips: Iterator[Chip]) -> list[Chip]:
     return shown
 
 
-def _lines(tensors: dict[str, Any], place: int, source: Any, origin: Origin, speller: _Speller) -> list[Line]:
-    """One for each input sequence of a row. The last also shows the row's target and its label."""
-    count = len(tensors[origin.outputs[0].prefix + IDS])
-    row = {name: value[place].tolist() for name, value in tensors.items() if _is_by_row(name, value, count)}
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _lines(row: dict[str, Any], source: Any, origin: Origin, speller: _Speller, *, is_packed: bool) -> list[Line]:
+    """One for each input sequence of a row, whose tensors are given as lists. The last also shows target and label."""
     targets = [row.pop(output.name) for output in origin.outputs if output.ids_only and output.name in row]
-    title = f"{len(source)} docs" if isinstance(source, list) else f"row {source}"
-    has_choices = IDS in row and tensors[IDS].ndim == 3
+    title = _counted(len(source), "doc") if isinstance(source, list) else f"row {source}"
+    has_choices = any(isinstance(entry, list) for entry in row.get(IDS, [])[:1])
     lines = []
     if has_choices:
         for choice in range(len(row[IDS])):
@@ -180,7 +183,7 @@ def _lines(tensors: dict[str, Any], place: int, source: Any, origin: Origin, spe
         for output in origin.outputs:
             if output.prefix + IDS in row:
                 own = {name.removeprefix(output.prefix): row[name] for name in row if name.startswith(output.prefix)}
-                chips = _chips(own, speller, output, origin, is_packed="use_cache" in tensors)
+                chips = _chips(own, speller, output, origin, is_packed=is_packed)
                 lines.append(Line(f"{title} {output.name}".strip(), _folded(chips), [], ""))
     label, label_name = "", "labels" if "labels" in row else "label"
     if label_name in row and (has_choices or not (IDS in row and _has_token_labels(row))):
@@ -213,11 +216,51 @@ def batch_html(batch: Batch) -> str | None:
     if ids is None or getattr(ids, "ndim", 0) not in (2, 3):
         return None
     speller, sources = _Speller(origin.library), batch.extras.get(SOURCE_ROW, range(len(ids)))
-    shown = range(min(len(ids), _ROWS_OPEN + _ROWS_FOLDED))
-    rows = [_lines(tensors, place, sources[place], origin, speller) for place in shown]
+    by_row = {name: value for name, value in tensors.items() if _is_by_row(name, value, len(ids))}
+    rows = []
+    for place in range(min(len(ids), ROWS_DRAWN)):
+        row = {name: value[place].tolist() for name, value in by_row.items()}
+        rows.append(_lines(row, sources[place], origin, speller, is_packed="use_cache" in tensors))
+    return _page(repr(batch)[1:-1], rows, len(ids))
+
+
+def _can_be_drawn(item: Any) -> bool:
+    """The user may have replaced an item, or changed it so that its tensors no longer agree."""
+    origin = getattr(item, "origin", None)
+    if origin is None or origin.outputs[0].prefix + IDS not in item or (item.is_pack and "position_ids" not in item):
+        return False
+    for output in origin.outputs:
+        planes = [item[output.prefix + name] for name in PLANES if output.prefix + name in item]
+        if not all(torch.is_tensor(plane) and plane.shape == planes[0].shape for plane in planes):
+            return False
+    return bool(item[origin.outputs[0].prefix + IDS].ndim in (1, 2))
+
+
+def _items_html(title: str, items: Sequence[Any], count: int) -> str | None:
+    if not all(map(_can_be_drawn, items)):
+        return None
+    speller_of, rows = cache(_Speller), []  # A list may hold the items of several datasets.
+    for item in items:
+        row = {name: value.tolist() for name, value in item.items() if torch.is_tensor(value)}
+        source, speller = item.extras.get(SOURCE_ROW, "?"), speller_of(item.origin.library)
+        rows.append(_lines(row, source, item.origin, speller, is_packed=item.is_pack))
+    return _page(title, rows, count)
+
+
+def item_html(item: Mapping[str, Any]) -> str | None:
+    """None for an item that has no ids to draw."""
+    return _items_html(f"Item of {shapes_of(item)}", [item], 1)
+
+
+def slice_html(first_items: Sequence[Any], count: int) -> str | None:
+    """For `count` items, of which only the first `ROWS_DRAWN` are given."""
+    return _items_html(_counted(count, "item"), first_items, count)
+
+
+def _page(title: str, rows: list[list[Line]], count: int) -> str:
     lines, folded = ([line for row in part for line in row] for part in (rows[:_ROWS_OPEN], rows[_ROWS_OPEN:]))
     kinds = {kind for line in lines + folded for chip in line.chips + line.target for kind in chip.kinds}
     return render(
-        "batch", title=repr(batch)[1:-1], lines=lines, folded=folded, rest=len(ids) - len(rows),
+        "batch", title=title, lines=lines, folded=folded, rest=count - len(rows),
         folded_rows=len(rows[_ROWS_OPEN:]), legend={kind: name for kind, name in LEGEND.items() if kind in kinds},
     )  # fmt: skip
