@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer
 
-from benchmarks.cells import CACHE, LARGE, LARGE_CUT_AT, SUITES, config_path, corpus
+from benchmarks.cells import CACHE, LARGE, LARGE_CUT_AT, LEADING_PEERS, NAMES, SUITES, config_path, corpus
 from benchmarks.contenders import CONTENDERS, OURS, PEERS
+from benchmarks.tables import print_header, print_row, thousands
 from benchmarks.trial import row_digests
 from tokdata import Encoder
 from tokdata.core.digest import digest
@@ -82,10 +83,10 @@ def trial(job, contender, setting, most_rows):
     return result
 
 
-def measure(job, arguments):
+def measure(job, contenders, arguments):
     """Each contender at its best setting. Those that decide the ratio are run again, in turn, for a median."""
     runs = {}
-    for name in arguments.contenders:
+    for name in contenders:
         if name == "tokdata, from a file" and job["corpus"] not in LARGE:
             continue
         for setting in range(len(CONTENDERS[name])):
@@ -105,40 +106,56 @@ def measure(job, arguments):
     return best
 
 
-def table_row(cell, results, contenders):
-    def figures(result):
-        speeds = " / ".join(f"{result[which] / 1000:,.{int(result[which] < 9950)}f}" for which in ("first", "second"))
-        return speeds + "*" * bool(result["wrong"])
+def figures(result):
+    return f"{thousands(result['first'])} / {thousands(result['second'])}" + "*" * bool(result["wrong"])
 
-    def ratios(names):
-        fastest = {which: max((results[n][which] for n in names), default=0) for which in ("first", "second")}
-        return " / ".join(f"{results['tokdata'][w] / speed:.1f}" if speed else "-" for w, speed in fastest.items())
 
+def fastest(results, names):
+    """The best figures of these contenders, for each pass on its own."""
+    return {field: max(results[name][field] for name in names) for field in ("first", "second", "wrong")}
+
+
+def ratios(results, names):
+    if not names:
+        return "-"
+    best = fastest(results, names)
+    return " / ".join(f"{results['tokdata'][which] / best[which]:.1f}" for which in ("first", "second"))
+
+
+def table_row(results, columns, *, is_brief):
     peers = results.keys() & PEERS
-    columns = [figures(results[name]) if name in results else "-" for name in contenders]
-    return [", ".join(cell), *columns, ratios(peers), ratios(peers & {"transformers"})]
+    cells = [figures(results[name]) if name in results else "-" for name in columns]
+    if not is_brief:
+        return [*cells, ratios(results, peers), ratios(results, peers & {"transformers"})]
+    leader = max(peers, key=lambda name: results[name]["first"])
+    return [*cells, f"{figures(fastest(results, peers))} ({leader})", ratios(results, peers)]
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("folder", type=Path, help="holds the corpora that docs/performance.md names")
-    parser.add_argument("--suite", choices=SUITES, nargs="+", default=["large", "bundled", "models"])
+    parser.add_argument("--suite", choices=SUITES, nargs="+", default=["large", "small"])
     parser.add_argument("--only", nargs="+", help="only these configs")
     parser.add_argument("--peers", choices=PEERS, nargs="*", default=PEERS)
     parser.add_argument("--batch-size", type=int, default=64)
     parser.add_argument("--rows", type=int, help="only this many rows of each corpus")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--brief", action="store_true", help="only the leading peers, and only the best of them shown")
     arguments = parser.parse_args()
-    arguments.contenders = [*OURS, *arguments.peers]
 
-    header = ["config, data", *arguments.contenders, "x fastest peer", "x transformers"]
-    print("Thousands of rows a second, first / second pass. *: some rows have wrong ids. -: fails on the config.\n")
-    print("|", " | ".join(header), "|\n" + "|---" * len(header) + "|", flush=True)
-    for cell in (cell for suite in arguments.suite for cell in SUITES[suite]):
-        if arguments.only is None or cell[0] in arguments.only:
+    columns = OURS if "large" in arguments.suite else OURS[:1]
+    if arguments.brief:
+        print_header("tokenizer, text", *columns, "fastest peer", "times that peer")
+    else:
+        print("Thousands of rows a second, first / second pass. *: some rows have wrong ids. -: fails on the config.")
+        columns = [*columns, *arguments.peers]
+        print_header("tokenizer, text", *columns, "times the fastest peer", "times transformers")
+    for config, text in (cell for suite in arguments.suite for cell in SUITES[suite]):
+        if arguments.only is None or config in arguments.only:
+            peers = LEADING_PEERS.get(config, PEERS) if arguments.brief else arguments.peers
             with tempfile.TemporaryDirectory() as scratch:
-                results = measure(prepare(*cell, arguments, Path(scratch)), arguments)
-            print("|", " | ".join(table_row(cell, results, arguments.contenders)), "|", flush=True)
+                results = measure(prepare(config, text, arguments, Path(scratch)), [*OURS, *peers], arguments)
+            print_row(f"{NAMES.get(config, config)}, {text}", *table_row(results, columns, is_brief=arguments.brief))
 
 
 if __name__ == "__main__":

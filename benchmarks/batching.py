@@ -16,7 +16,8 @@ from transformers.trainer_pt_utils import LengthGroupedSampler
 from trl import pack_dataset
 
 from benchmarks.cells import config_path, corpus
-from benchmarks.entry_points import one_pass, timed
+from benchmarks.entry_points import timed
+from benchmarks.tables import print_header, print_row
 from tokdata import CausalLM, Encoder, TokenBatchSampler, TokenizingDataset
 
 PLAN = """
@@ -45,17 +46,16 @@ def median_time(action):
 
 def padding(folder):
     dataset = TokenizingDataset(corpus("english", folder), config_path("bert", folder), max_length=512)
-    print(f"The report on these rows: {timed(dataset.report)[0]:.2f} s")
     lengths = dataset.lengths
     grouped = np.array(list(LengthGroupedSampler(64, lengths=lengths.tolist())))
     plans = {
         "random": TokenBatchSampler(dataset, batch_size=64),
-        "LengthGroupedSampler": np.split(grouped, range(64, len(grouped), 64)),
-        "by_length": TokenBatchSampler(dataset, batch_size=64, by_length=True),
+        "`LengthGroupedSampler` of `transformers`": np.split(grouped, range(64, len(grouped), 64)),
+        "`TokenBatchSampler(by_length=True)`": TokenBatchSampler(dataset, batch_size=64, by_length=True),
     }
-    print("Padding with BERT on English, cut to 512, at batch 64")
+    print_header("batches of 64", "padding")
     for name, batches in plans.items():
-        print(f"  {name}: {1 - lengths.sum() / sum(len(batch) * lengths[batch].max() for batch in batches):.1%}")
+        print_row(name, f"{1 - lengths.sum() / sum(len(batch) * lengths[batch].max() for batch in batches):.1%}")
 
 
 def packing(folder):
@@ -65,21 +65,14 @@ def packing(folder):
     documents = TokenizingDataset(ready, path)
     tokens, leaks = documents.lengths.sum(), {"allow_cross_document_attention": True}
 
-    def from_text():
-        encoder = Encoder(path, max_length=512)
-        opening, packed = timed(lambda: TokenizingDataset(raw, encoder, task=CausalLM()).pack(1024, **leaks))
-        return opening + one_pass(packed, packed.collate)
-
-    packed = documents.pack(1024, **leaks)
-    print(f"Packing the same rows to 1,024: {tokens / 1024 / len(packed):.2%} full")
-    print(f"  from raw text to every batch: {statistics.median(from_text() for _ in range(3)):.3f} s")
-    planning = median_time(lambda: TokenizingDataset(ready, documents.encoder).pack(1024, **leaks))
-    print(f"  packing ready ids: {planning:.3f} s, and then every batch: {one_pass(packed, packed.collate):.3f} s")
-    for size in (1000, 10_000, None):
-        options = {"map_kwargs": {"batch_size": size}}
-        fill = tokens / 1024 / len(pack_dataset(ready, 1024, **options))
-        taken = median_time(lambda options=options: pack_dataset(ready, 1024, **options))
-        print(f"  TRL from ready ids, in groups of {size or 'all'}: {taken:.3f} s, {fill:.2%} full")
+    ways = {
+        "`dataset.pack`": lambda: TokenizingDataset(ready, documents.encoder).pack(1024, **leaks),
+        "TRL's `pack_dataset`": lambda: pack_dataset(ready, 1024),
+        "the same, in one group": lambda: pack_dataset(ready, 1024, map_kwargs={"batch_size": None}),
+    }
+    print_header("packs of 1,024, from ids", "padding", "time to pack")
+    for name, pack in ways.items():
+        print_row(name, f"{1 - tokens / 1024 / len(pack()):.1%}", f"{median_time(pack):.2f} s")
 
 
 def plans(folder):

@@ -23,11 +23,26 @@ HUB = {
 LARGE, LARGE_CUT_AT = ("code", "prose"), 512
 SUITES = {
     "large": [(config, data) for data in LARGE for config in ("gpt2", "smollm2", "llama3", "bert", "xlmr")],
+    "small": [
+        ("smiles", "hiv"), ("bytelevel", "english"), ("wordlevel", "generated"),
+        ("bert", "english"), ("gpt2", "english"), ("gpt2", "multilingual"),
+    ],
     "models": [(config, data) for config in [*HUB, "llama2"] for data in ("english", "multilingual")],
-    "bundled": [("smiles", "hiv"), ("bytelevel", "english"), ("wordlevel", "generated")],
     "regex": [("atoms", "hiv")],
     "library": [("unlisted", "english")],
+}  # fmt: skip
+LEADING_PEERS = {
+    "gpt2": ["fastokens", "gigatoken"],
+    "llama3": ["fastokens", "gigatoken"],
+    "smollm2": ["tokenizers 1.x"],
+    "bert": ["nanotoken"],
+    "xlmr": ["tokie"],
+    "smiles": ["tokie"],
+    "bytelevel": ["tokenizers 1.x"],
+    "wordlevel": ["tokenizers 1.x"],
 }
+"""Those that win a run of all the peers. `--brief` runs only these."""
+NAMES = {"gpt2": "GPT-2", "llama3": "Llama 3", "smollm2": "SmolLM2", "bert": "BERT", "xlmr": "XLM-R", "t5": "T5"}
 
 
 def arrow_path(name, folder):

@@ -12,6 +12,7 @@ import pyarrow as pa
 from torch.utils.data import DataLoader
 
 from benchmarks.cells import HUB, LARGE_CUT_AT, arrow_path
+from benchmarks.tables import print_header, print_row
 from tokdata import Encoder, TokenizingDataset
 
 COPIES, BATCHES = 10, 1000
@@ -32,8 +33,8 @@ def main():
         loader = DataLoader(dataset, batch_size=64, shuffle=True, collate_fn=dataset.collate)
         times = [time.perf_counter() - start for _ in islice(loader, BATCHES)]
         longest = max(later - earlier for earlier, later in pairwise(times))
-        print(f"{path.stat().st_size / 1e9:.1f} GB: the first batch came after {times[0]:.2f} s.")
-        print(f"The first {BATCHES:,} took {times[-1]:.2f} s, and the longest wait among them was {longest:.2f} s.")
+        print_header("size of the Arrow file", "wait for the first batch", f"longest wait in the next {BATCHES:,}")
+        print_row(f"{path.stat().st_size / 1e9:.1f} GB", f"{times[0]:.2f} s", f"{longest:.2f} s")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.cells import HUB, config_path, corpus
+from benchmarks.cells import HUB, NAMES, config_path, corpus
+from benchmarks.tables import print_header, print_row
 from tokdata import Encoder, TokenizingDataset
 
 FIRST_BATCH = """
@@ -58,12 +59,12 @@ def seconds(action, *arguments):
 
 
 def start_up(folder):
-    print("Seconds from the end of `import torch` to the first batch of hiv.csv: first run ever / later runs")
-    for name in ("smiles", "bytelevel", "wordlevel", "bert", "gpt2"):
+    print_header("tokenizer", "the first run ever", "later runs")
+    for name in ("smiles", "bert", "gpt2"):
         arguments = FIRST_BATCH, config_path(name, folder), folder / "hiv.csv"
         with tempfile.TemporaryDirectory() as cache:
             ever, later = (fresh_process(*arguments, runs=runs, NUMBA_CACHE_DIR=cache) for runs in (1, 3))
-        print(f"  {name}: {ever:.1f} / {later:.2f}", flush=True)
+        print_row(NAMES.get(name, name), f"{ever:.1f} s", f"{later:.2f} s")
 
 
 def loading(folder):

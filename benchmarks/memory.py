@@ -1,4 +1,4 @@
-"""Memory on a corpus of 3 GB, under Linux: python -m benchmarks.memory DATA"""
+"""Memory on a corpus of 1 GB, under Linux: python -m benchmarks.memory DATA"""
 
 import json
 import subprocess
@@ -10,36 +10,33 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from benchmarks.cells import config_path, corpus
+from benchmarks.tables import print_header, print_row
 
-COPIES = 100
+COPIES = 33
 PRELUDE = """
-import os, re, sys, time, torch, tokdata, tokdata.cli
+import os, re, sys, torch
+from tokdata import TokenizingDataset, TokenizingStream
 from torch.utils.data import DataLoader
 config, source, scratch = sys.argv[1:]
 os.environ["TOKDATA_CACHE"] = scratch
 def megabytes(field, file="status"):
     return int(re.search(field + r":\\s+(\\d+)", open(f"/proc/self/{file}").read())[1]) // 1024
-imports, start = megabytes("VmRSS"), time.perf_counter()
-"""
-PEAK = """
-print(f"peak {megabytes('VmHWM') - imports} MB above the imports, {time.perf_counter() - start:.0f} s")
+imports = megabytes("VmRSS")
 """
 STREAM = """
-stream = tokdata.TokenizingStream(source, config, shuffle=True, max_length=512)
+stream = TokenizingStream(source, config, shuffle=True, max_length=512)
 for _ in DataLoader(stream, batch_size=64, collate_fn=stream.collate):
     pass
-"""
-ENCODE = """
-tokdata.cli.app(["encode", config, source, "--out", f"{scratch}/out"], standalone_mode=False)
+print(megabytes("VmHWM") - imports)
 """
 WORKER = """
-dataset = tokdata.TokenizingDataset(source, config, max_length=512)
+dataset = TokenizingDataset(source, config, max_length=512)
 def collate(rows, count=[0]):
     dataset.collate(rows)
     count[0] += 1
-    return megabytes("Private_Dirty", "smaps_rollup") if count[0] % 800 == 0 else None
+    return megabytes("Private_Dirty", "smaps_rollup") if count[0] % 200 == 0 else None
 sizes = DataLoader(dataset, batch_size=1024, shuffle=True, num_workers=2, collate_fn=collate)
-print("MB private to a worker, through an epoch:", [size for size in sizes if size][::2])
+print(max(filter(None, sizes)))
 """
 
 
@@ -59,9 +56,12 @@ if __name__ == "__main__":
     folder = Path(sys.argv[1])
     with tempfile.TemporaryDirectory() as scratch:
         write_corpus(corpus("english", folder), Path(scratch))
-        for source in ("a.jsonl", "a.parquet"):
-            for label, script in {"stream": STREAM + PEAK, "encode": ENCODE + PEAK, "dataset": WORKER}.items():
+        print_header("format", "a shuffled stream's peak, above the imports", "private memory of a dataset's worker")
+        for name, source in {"JSON Lines": "a.jsonl", "Parquet": "a.parquet"}.items():
+            sizes = []
+            for script in (STREAM, WORKER):
                 with tempfile.TemporaryDirectory() as own:
                     arguments = [config_path("bert", folder), Path(scratch, source), own]
                     said = subprocess.check_output([sys.executable, "-W", "ignore", "-c", PRELUDE + script, *arguments])
-                print(f"{source}, {label}: {said.decode().splitlines()[-1]}", flush=True)
+                sizes.append(f"{int(said)} MB")
+            print_row(name, *sizes)

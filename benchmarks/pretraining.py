@@ -23,6 +23,7 @@ from huggingface_hub import hf_hub_download
 from torch.utils.data import DataLoader
 
 from benchmarks.cells import HUB, arrow_path
+from benchmarks.tables import print_header, print_row
 from tokdata import CausalLM, Encoder, TokenizingDataset, TokenizingStream, mix
 
 LENGTH, BATCH_SIZE, END = 2048, 32, 50256
@@ -111,15 +112,17 @@ def run_once(name, path):
     print(tokens / (time.perf_counter() - start) / 1e6)
 
 
-def compare(title, names, path):
-    speeds = {name: [] for name in names}
+def compare(names, paths):
+    """The runs take turns, and each contender gets the median of its own."""
+    speeds = {(name, column): [] for name in names for column in paths}
     for _ in range(RUNS):
-        for name in names:
-            command = [sys.executable, "-m", "benchmarks.pretraining", name, str(path)]
-            speeds[name].append(float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout))
-    print(title)
+        for name, column in speeds:
+            if name != "bare slices" or "Megatron" in column:
+                command = [sys.executable, "-m", "benchmarks.pretraining", name, str(paths[column])]
+                speeds[name, column].append(float(subprocess.check_output(command)))
+    print_header("blocks from", *paths)
     for name in names:
-        print(f"  {name}: {statistics.median(speeds[name]):.0f}", flush=True)
+        print_row(name, *(f"{statistics.median(runs):,.0f}" if (runs := speeds[name, own]) else "-" for own in paths))
 
 
 def main(data):
@@ -130,13 +133,15 @@ def main(data):
             code.write_bytes(b"".join(file.readlines(CODE_BYTES)))
         texts = pa.ipc.open_file(arrow_path("prose", data)).read_all()["text"].to_pylist()
         prose.write_text("".join(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in texts))
-        for path in (code, prose):
-            compare(f"From {path.stat().st_size / 1e6:.0f} MB of {path.stem} in JSON Lines", RAW, path)
-        for kind, names in [("megatron", list(ENCODED)), ("parquet", list(ENCODED)[:2])]:
-            out = Path(scratch, kind)
-            command = ["-m", "tokdata", "encode", HUB["gpt2"], code, "--format", kind, "--out", out]
+        compare(
+            RAW, {f"{path.stat().st_size / 1e6:.0f} MB of {path.stem} in JSON Lines": path for path in (code, prose)}
+        )
+        encoded = {}
+        for kind in ("Megatron", "Parquet"):
+            out = encoded[f"that code, encoded in {kind} files"] = Path(scratch, kind)
+            command = ["-m", "tokdata", "encode", HUB["gpt2"], code, "--format", kind.lower(), "--out", out]
             subprocess.run([sys.executable, *command], stdout=subprocess.DEVNULL, check=True)
-            compare(f"From that code, encoded with --format {kind}", names, out)
+        compare(ENCODED, encoded)
 
 
 if __name__ == "__main__":

@@ -12,9 +12,10 @@ import datasets
 from transformers import AutoTokenizer
 
 from benchmarks import usual_tasks as usual
-from benchmarks.cells import HUB, corpus
+from benchmarks.cells import HUB, NAMES, corpus
 from benchmarks.contenders import WARM_UP
 from benchmarks.entry_points import one_pass, report, timed
+from benchmarks.tables import print_header
 from tokdata import (
     AnswerSpans,
     CausalLM,
@@ -118,7 +119,7 @@ def theirs(raw, encode, collate):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     datasets.disable_progress_bars()
-    print("Thousands of rows a second: tokdata / transformers")
+    print_header("task, tokenizer", "tokdata", "the usual way", "times as fast")
     for label, name, rows, make, options in cells(Path(sys.argv[1])):
         if sys.argv[2:] and label not in sys.argv[2:]:
             continue
@@ -127,6 +128,6 @@ if __name__ == "__main__":
         ours(raw, name, options)  # Loads the kernels.
         own = statistics.median(ours(raw, name, options) for _ in range(3))
         mapping, collating = min((theirs(raw, *make(tokenizer)) for _ in range(2)), key=sum)
-        report(f"{label}, {name}", len(rows), own, mapping + collating)
+        report(f"{label}, {NAMES[name]}", len(rows), own, mapping + collating)
         if label == "MaskedLM":
-            report("MaskedLM from raw text / the collator alone, on ready rows", len(rows), own, collating)
+            report("MaskedLM, beside the usual collator alone", len(rows), own, collating)

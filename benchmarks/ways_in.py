@@ -13,8 +13,9 @@ import pandas as pd
 import torch
 import transformers
 
-from benchmarks.cells import HUB
+from benchmarks.cells import HUB, NAMES
 from benchmarks.features import usual_tokenizer
+from benchmarks.tables import print_header, print_row
 from tokdata import Chat, Collator, Encoder, TokenizingDataset
 
 BATCH, MAX_LENGTH, RUNS = 64, 512, 3
@@ -131,7 +132,7 @@ WAYS = {  # With the number of rows in a run.
 
 
 def cell(way, model, rows, size, clock):
-    """The ratio of the medians, and both times for a row. Each run has rows of its own, as far as the data goes."""
+    """The ratio of the medians, and tokdata's time for a row. Each run has rows of its own, as far as the data goes."""
     encoder, tokenizer = Encoder(HUB[model], max_length=MAX_LENGTH), cached_tokenizer(model)
     for job in way(encoder, tokenizer, rows[-3 * BATCH :]):  # This loads the kernels, and is not timed.
         job()
@@ -143,7 +144,7 @@ def cell(way, model, rows, size, clock):
             job()
             own_times.append((clock() - start) / size * 1e6)
     ours, usual = map(median, times)
-    return f"**{usual / ours:.1f}** ({ours:.1f} against {usual:.0f} µs)"
+    return f"{usual / ours:.1f} ({ours:.1f} µs)"
 
 
 cached_tokenizer = cache(usual_tokenizer)
@@ -165,13 +166,11 @@ def main():
         "queries": pd.read_csv(folder / "banking77_train.csv")["text"].sample(frac=1, random_state=0).tolist(),
     }
     columns = [(model, corpus) for model in ("bert", "gpt2") for corpus in corpora]
-    print("Each cell is tokdata's speed as a multiple of that of `transformers`, and then the time for a row.\n")
-    print("| way |", " | ".join(f"{model}, {corpus}" for model, corpus in columns), "|")
-    print("|---" * (len(columns) + 1) + "|")
+    print_header("way in", *(f"{NAMES[model]}, {corpus}" for model, corpus in columns))
     for name, (way, size) in WAYS.items():
         if is_chosen(name):
             cells = [cell(way, model, corpora[corpus], size, clock) for model, corpus in columns]
-            print(f"| {name} |", " | ".join(cells), "|", flush=True)
+            print_row(name, *cells)
     if is_chosen("Chat"):
         problems = pd.read_json(folder / "gsm8k_test.jsonl", lines=True)
         conversations = [
@@ -179,7 +178,8 @@ def main():
             for question, answer in zip(problems["question"], problems["answer"], strict=True)
         ]
         result = cell(chat, "smollm2", conversations, 6 * BATCH, clock)
-        print(f"\n| way | smollm2, GSM8K |\n|---|---|\n| `Chat` through a `Collator`, batch 64 | {result} |")
+        print_header("way in", "SmolLM2, GSM8K")
+        print_row("`Chat` through a `Collator`, batch 64", result)
 
 
 if __name__ == "__main__":
