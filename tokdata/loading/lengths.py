@@ -1,11 +1,11 @@
 """Every item's length or label, from one pass over the dataset."""
 
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import reduce
 
 import numpy as np
 
+from tokdata.core.progress import byte_progress
 from tokdata.core.ragged import Array, Sequences, Templated, lengths_of
 from tokdata.layout.unpadded import real_spans
 from tokdata.loading.readers import HoldingReader, Reader
@@ -16,7 +16,6 @@ from tokdata.planning.order import numbered
 from tokdata.source.columns import Columns
 
 _BYTES_AT_ONCE = 8 << 20
-_QUIET_SECONDS = 2
 
 
 def real_choice_lengths(items: Sequences) -> Array:
@@ -50,25 +49,14 @@ def padded_widths(pipeline: Pipeline, sequences: Sequences) -> Array:
     return count * reduce(np.maximum, widths)
 
 
-def with_progress(stretches: Sequence[Array], label: str) -> Iterator[Array]:
-    """A bar appears on a terminal or in a notebook, once the work has taken a while."""
-    start = time.monotonic()
-    for done, stretch in enumerate(stretches):
-        if time.monotonic() - start > _QUIET_SECONDS:
-            from rich.console import Console
-            from rich.progress import track
-
-            console = Console(stderr=True)
-            is_seen = console.is_terminal or console.is_jupyter
-            yield from track(stretches[done:], label, console=console, transient=True, disable=not is_seen)
-            return
-        yield stretch
-
-
 def stretches_with_progress(columns: Columns, rows: Array, label: str) -> Iterator[Array]:
     """The places of these rows, a few megabytes of text at a time."""
     stretches = np.split(numbered(len(rows)), columns.stretch_edges(rows, _BYTES_AT_ONCE)) if len(rows) else []
-    return with_progress(stretches, label)
+    sizes = [int(columns.weights(rows[stretch]).sum()) for stretch in stretches]
+    with byte_progress(label, sum(sizes)) as advance:
+        for stretch, size in zip(stretches, sizes, strict=True):
+            yield stretch
+            advance(size)
 
 
 def check_lengths_repeat(pipeline: Pipeline) -> None:

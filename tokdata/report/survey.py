@@ -12,7 +12,7 @@ from tokdata.core.messages import numbered_by
 from tokdata.core.planes import IDS, IGNORED
 from tokdata.core.ragged import Array, Sequences, Templated, Texts, Tokens, lengths_of, positions_in
 from tokdata.layout.unpadded import real_spans
-from tokdata.loading.lengths import output_lengths, real_choice_lengths, with_progress
+from tokdata.loading.lengths import output_lengths, real_choice_lengths, stretches_with_progress
 from tokdata.pipeline.checks import check_ids_unchanged
 from tokdata.pipeline.choices_layout import ungrouped
 from tokdata.pipeline.pipeline import Pipeline
@@ -21,7 +21,7 @@ from tokdata.report.losses import LostCharacters, LostWhitespace, LostWords
 from tokdata.source.columns import Columns
 from tokdata.tasks.words import WordLabels
 
-_BYTES_AT_ONCE, _EXAMPLES = 8 << 20, 3
+_EXAMPLES = 3
 _SEARCHED, _SHOWN = 10_000, 54
 UNKNOWN, SPECIAL, DOUBLED, VANISHED, EMPTY, OUTER_SPACE = _FLAGS = 1, 2, 4, 8, 16, 32
 """The bits of a row's flags. DOUBLED is a start token that comes twice, as when the text has one typed in.
@@ -87,8 +87,7 @@ class Survey:
         """Whether it takes more than a row's texts to know its length and its labels."""
         if self._needs_encoding:
             self._uncut, self._cut = _lenient(pipeline, cuts=False), _lenient(pipeline, cuts=True)
-        stretches = np.split(np.arange(len(rows)), columns.stretch_edges(rows, _BYTES_AT_ONCE))
-        for places in with_progress(stretches, "Reading"):
+        for places in stretches_with_progress(columns, rows, "Reading"):
             if columns.stored:
                 self._read_ids(places)
             else:

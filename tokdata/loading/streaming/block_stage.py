@@ -12,7 +12,7 @@ from tokdata.core.planes import IDS
 from tokdata.core.ragged import Array, lengths_of
 from tokdata.loading.packing.cutter import Cutter
 from tokdata.loading.packing.pieces import pieces_of
-from tokdata.loading.streaming.flow import Buffer, Position, Reader, Stage, rest_of
+from tokdata.loading.streaming.flow import Buffer, Position, Request, Stage, rest_of
 from tokdata.loading.streaming.recipe import Recipe
 from tokdata.loading.streaming.source_stage import SourceStage
 from tokdata.pipeline.encoded import Encoded
@@ -89,18 +89,18 @@ class BlockStage(Stage):
     def details(self) -> str:
         return self._documents.details()
 
-    def buffers(self, reader: Reader, start: Position | None) -> Iterator[Buffer]:
+    def buffers(self, request: Request, start: Position | None) -> Iterator[Buffer]:
         """A position has the token at which a window of blocks starts, and how many of those have gone out."""
         start = start or {"documents": None, "skip": 0, "blocks": 0, "offset": 0}
         source = self._documents if isinstance(self._documents, SourceStage) else None
         rank, ranks = 0, 1
-        if source and source.recipe.even and not source.recipe.repeat and reader.place.world_size > 1:
+        if source and source.recipe.even and not source.recipe.repeat and request.place.world_size > 1:
             # Every rank cuts the same blocks, and takes its turn. They must agree even if their epochs do not.
-            rank, ranks = reader.place.rank, reader.place.world_size
-            only_rank = reader._replace(place=reader.place._replace(rank=0, world_size=1), epoch=0)
-            documents = source.buffers_for(reader, only_rank, start["documents"])
+            rank, ranks = request.place.rank, request.place.world_size
+            only_rank = request._replace(place=request.place._replace(rank=0, world_size=1), epoch=0)
+            documents = source.buffers_for(request, only_rank, start["documents"])
         else:
-            documents = self._documents.buffers(reader._replace(promised=int(start["skip"] > 0)), start["documents"])
+            documents = self._documents.buffers(request._replace(promised=int(start["skip"] > 0)), start["documents"])
 
         shuffles, length = source is not None and source.recipe.shuffle, self._cutter.length
         blocks_at_once = -(-(_TOKENS_SHUFFLED_AT_ONCE if shuffles else _TOKENS_AT_ONCE) // (length * ranks)) * ranks
@@ -108,7 +108,7 @@ class BlockStage(Stage):
         for spans in _windows(documents, start["skip"], blocks_at_once, length):
             blocks = self._blocks(spans)
             if shuffles or ranks > 1:
-                seed = seed_of(source.recipe.seed, reader.epoch, *reader.place, made) if source and shuffles else None
+                seed = seed_of(source.recipe.seed, request.epoch, *request.place, made) if source and shuffles else None
                 buffer = rest_of(_own(blocks, rank, ranks, seed), offset, self._position(spans, made, 0))
             else:
                 buffer = Buffer(blocks, partial(self._position, spans, made))

@@ -30,15 +30,15 @@ def rest_of(items: Encoded, offset: int, start: Position) -> Buffer:
 class Sharing(NamedTuple):
     """How ranks share out a stream that ends. Only a state from tokdata 0.1 changes the defaults."""
 
-    deals_blocks: bool = True
+    deals_groups: bool = True
     """Whether a row's rank does not depend on the number of workers. Ranks then take ranges of rows that can be
-    counted ahead. Otherwise workers that share a run take its blocks in turn, and not its rows."""
+    counted ahead. Otherwise workers that share a run take its groups in turn, and not its rows."""
     fills: bool = True
     """Whether a rank with fewer items than another makes up for them with fillers."""
 
 
-class Reader(NamedTuple):
-    """Who is making a pass, and which pass it is."""
+class Request(NamedTuple):
+    """Who asks a stage for its items, and in which epoch."""
 
     place: Place
     epoch: int
@@ -63,7 +63,7 @@ class Stage:
         """What a saved state must match. The weights of a mix are in it only where that mix is a part of another."""
         raise NotImplementedError
 
-    def buffers(self, reader: Reader, start: Position | None) -> Iterator[Buffer]:
+    def buffers(self, request: Request, start: Position | None) -> Iterator[Buffer]:
         raise NotImplementedError
 
     def document_pipelines(self) -> list[Pipeline]:

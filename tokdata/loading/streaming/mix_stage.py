@@ -11,7 +11,7 @@ from tokdata.core.ragged import Array
 from tokdata.loading.blend import Blend, Weights
 from tokdata.loading.lengths import real_lengths
 from tokdata.loading.packing.packs import pack_lengths
-from tokdata.loading.streaming.flow import Buffer, Position, Reader, Stage
+from tokdata.loading.streaming.flow import Buffer, Position, Request, Stage
 from tokdata.loading.streaming.recipe import Recipe
 from tokdata.pipeline.encoded import Encoded
 from tokdata.pipeline.pipeline import Pipeline
@@ -31,8 +31,8 @@ def _token_counts(items: Encoded) -> Array:
 class _Cursor:
     """One part's items that have not gone into the mix yet. The part is not opened until some are needed."""
 
-    def __init__(self, stage: Stage, reader: Reader, start: Position | None) -> None:
-        self._buffers, self._start = stage.buffers(reader, start), start
+    def __init__(self, stage: Stage, request: Request, start: Position | None) -> None:
+        self._buffers, self._start = stage.buffers(request, start), start
         self.buffer: Buffer | None = None
         self._used, self._edges = 0, np.zeros(1, np.int64)
 
@@ -86,14 +86,14 @@ class MixStage(Stage):
         passes = [f"in pass {number + 1}" for number in figures[:, _PASSES].max(axis=0)]
         return f", of which this rank has read:\n{self._weights.table(tokens, rows, passes)}\n"
 
-    def buffers(self, reader: Reader, start: Position | None) -> Iterator[Buffer]:
+    def buffers(self, request: Request, start: Position | None) -> Iterator[Buffer]:
         """A position has each part's own, the weights, and what each part has given under those weights."""
         count, weights = len(self._parts), self._weights
         start = start or {"parts": [None] * count, "shares": weights.shares, "given": [0] * count}
         starts = zip(self._parts, start["parts"], strict=True)
-        cursors = [_Cursor(part, reader._replace(promised=0), own_start) for part, own_start in starts]
-        shares, given, promised = start["shares"], np.array(start["given"], np.int64), reader.promised
-        figures = self._figures_by_worker()[reader.place.worker % MOST_WORKERS]
+        cursors = [_Cursor(part, request._replace(promised=0), own_start) for part, own_start in starts]
+        shares, given, promised = start["shares"], np.array(start["given"], np.int64), request.promised
+        figures = self._figures_by_worker()[request.place.worker % MOST_WORKERS]
         while True:
             if shares != weights.shares and promised <= 0:  # New weights hold from here on, and make up for nothing.
                 shares, given = weights.shares, np.zeros(count, np.int64)

@@ -8,7 +8,7 @@ import numpy as np
 from tokdata.core.digest import digest
 from tokdata.loading.lengths import real_lengths
 from tokdata.loading.packing.packer import Packer
-from tokdata.loading.streaming.flow import Buffer, Position, Reader, Stage, rest_of
+from tokdata.loading.streaming.flow import Buffer, Position, Request, Stage, rest_of
 from tokdata.loading.streaming.recipe import Recipe
 from tokdata.loading.streaming.walk import PACKS_AT_ONCE
 from tokdata.pipeline.encoded import Encoded
@@ -37,10 +37,10 @@ class PackStage(Stage):
     def details(self) -> str:
         return self._documents.details()
 
-    def buffers(self, reader: Reader, start: Position | None) -> Iterator[Buffer]:
+    def buffers(self, request: Request, start: Position | None) -> Iterator[Buffer]:
         """A position has where a group of documents starts, their number, and how many of their packs have gone out."""
         start = start or {"documents": None, "count": 0, "offset": 0}
-        buffers = self._documents.buffers(reader._replace(promised=start["count"]), start["documents"])
+        buffers = self._documents.buffers(request._replace(promised=start["count"]), start["documents"])
         offset, empty_groups = start["offset"], 0
         for documents, position in self._groups(buffers):
             packs = self._packer.pack_all(documents)

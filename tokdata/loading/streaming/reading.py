@@ -13,7 +13,7 @@ from tokdata.compat.lightning import Restart
 from tokdata.compat.spawning import is_pickled_for_a_worker
 from tokdata.loading.passes import Passes, check_one_reader
 from tokdata.loading.streaming.epochs import StreamEpochs
-from tokdata.loading.streaming.flow import Buffer, Position, Reader, Sharing, Stage
+from tokdata.loading.streaming.flow import Buffer, Position, Request, Sharing, Stage
 from tokdata.loading.streaming.recipe import Place
 from tokdata.pipeline.lazy_items import StreamItem
 from tokdata.planning.ranks import is_distributed
@@ -87,9 +87,9 @@ class Readings:
         # Set now, because torchdata throws the iterator of a finished pass away unread.
         self.epochs.set_next(place.worker, _epoch_after(state) if self.loaded else state["epoch"])
         self._old_sharing = {}
-        if not state.get("deals_blocks") and (self.loaded or get_worker_info()):
+        if not state.get("deals_groups") and (self.loaded or get_worker_info()):
             fills = state.get("fills", self._is_in_a_group or is_distributed())
-            self._old_sharing = {state["epoch"]: Sharing(deals_blocks=False, fills=fills)}
+            self._old_sharing = {state["epoch"]: Sharing(deals_groups=False, fills=fills)}
 
     def hand_over(self, reading: Reading) -> None:
         """A loaded state belongs to the next iterator, even if that is never read."""
@@ -112,8 +112,8 @@ class Readings:
         if not loaded:
             self.passes.open.append(reading)
         if not (loaded and "next_epoch" in loaded):
-            reader = Reader(place, epoch, reading.is_dealt_by_accelerate, self._old_sharing.get(epoch, Sharing()))
-            yield from map(reading.items_of, self._stage.buffers(reader, reading.position()))
+            request = Request(place, epoch, reading.is_dealt_by_accelerate, self._old_sharing.get(epoch, Sharing()))
+            yield from map(reading.items_of, self._stage.buffers(request, reading.position()))
         reading.is_finished = True
         if self.epochs.choices == choices:  # Again, in case a second reader has moved the epoch on meanwhile.
             self.epochs.set_next(place.worker, next_epoch)

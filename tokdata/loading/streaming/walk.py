@@ -1,7 +1,8 @@
 """One worker's pass over a stream, and the few numbers that say where it stands.
 
-The source's parts are joined into runs, and each worker gets shares of those runs. It reads a share a block at a time,
-takes its rank's items from each block, and gathers blocks into a buffer, which it shuffles and hands out.
+The source's parts are joined into runs, and each worker gets shares of those runs. It reads a share in groups of rows:
+a chunk, or as many as packing needs. It takes its rank's items from each group, and gathers groups into a buffer, which
+it shuffles and hands out.
 """
 
 from collections import deque
@@ -13,8 +14,8 @@ import numpy as np
 
 from tokdata.core.digest import digest
 from tokdata.core.ragged import lengths_of
-from tokdata.loading.streaming.block_maker import BlockMaker
-from tokdata.loading.streaming.flow import Buffer, Position, Reader, rest_of
+from tokdata.loading.streaming.flow import Buffer, Position, Request, rest_of
+from tokdata.loading.streaming.group_encoder import GroupEncoder
 from tokdata.loading.streaming.parts import Portion
 from tokdata.loading.streaming.recipe import Recipe
 from tokdata.pipeline.encoded import Encoded
@@ -27,7 +28,7 @@ PACKS_AT_ONCE, _BYTES_A_TOKEN = 200, 4
 
 
 class _Mark(NamedTuple):
-    """Where a block of a run starts, so that a resume need not read the blocks before it."""
+    """Where a group of a run starts, so that a resume need not read the groups before it."""
 
     part: int = 0
     """Counted within the run."""
@@ -47,24 +48,24 @@ class _Mark(NamedTuple):
 
 @dataclass
 class _Reader:
-    """How far one share has been read, in blocks, and in the items that they held for all ranks."""
+    """How far one share has been read, in groups, and in the items that they held for all ranks."""
 
     turn: int
     """The share's place in this pass's order."""
-    blocks: int = 0
+    groups: int = 0
     items: int = 0
     mark: _Mark | None = None
-    """Where its next block starts, if the source can go there directly."""
+    """Where its next group starts, if the source can go there directly."""
 
     def as_numbers(self) -> list[Any]:
-        return [self.turn, self.blocks, self.items, *(self.mark.as_numbers() if self.mark else ())]
+        return [self.turn, self.groups, self.items, *(self.mark.as_numbers() if self.mark else ())]
 
     @classmethod
-    def of_numbers(cls, turn: int, blocks: int, items: int, *mark: Any) -> "_Reader":
-        return cls(turn, blocks, items, _Mark.of_numbers(*mark) if mark else None)
+    def of_numbers(cls, turn: int, groups: int, items: int, *mark: Any) -> "_Reader":
+        return cls(turn, groups, items, _Mark.of_numbers(*mark) if mark else None)
 
 
-class _Block(NamedTuple):
+class _Group(NamedTuple):
     number: int
     items: Encoded
     next: _Mark | None
@@ -74,12 +75,12 @@ class Walk:
     """A row goes to the same rank and worker in every epoch, so ranks that count epochs differently never overlap."""
 
     def __init__(
-        self, recipe: Recipe, reader: Reader, position: Position | None, block_maker: BlockMaker,
+        self, recipe: Recipe, request: Request, position: Position | None, encoder: GroupEncoder,
         check_first_rows: Callable[[Portion], None] | None = None,
     ) -> None:  # fmt: skip
-        self._check_first_rows = check_first_rows
-        place, epoch, sharing = reader.place, reader.epoch, reader.sharing
-        self._recipe, self.place, self.epoch, self._block_maker = recipe, place, epoch, block_maker
+        place, epoch, sharing = request.place, request.epoch, request.sharing
+        self._recipe, self.place, self.epoch = recipe, place, epoch
+        self._encoder, self._check_first_rows = encoder, check_first_rows
         self._least_bytes = recipe.packer.length * PACKS_AT_ONCE * _BYTES_A_TOKEN if recipe.packer else 0
         self._runs, sizes = runs_of(recipe.parts.sizes, self._least_bytes)
         shares = [Share(run) for run in range(len(sizes))]
@@ -95,7 +96,7 @@ class Walk:
         self._shares = [shares[turn] for turn in order]
         self._rank, self._ranks = (place.rank, place.world_size) if recipe.even else (0, 1)
         self._fills = sharing.fills and self._ranks > 1
-        self._deals_blocks = sharing.deals_blocks and self._ranks > 1 and not recipe.parts.has_one_reader
+        self._deals_groups = sharing.deals_groups and self._ranks > 1 and not recipe.parts.has_one_reader
 
         self._start = position or {
             "opened": 0, "readers": [], "counts": [0] * self._ranks, "buffer": 0, "offset": 0, "check": None,
@@ -138,9 +139,9 @@ class Walk:
 
     def _next_buffer(self, number: int) -> Encoded | None:
         recipe, held, size = self._recipe, list[Encoded](), 0
-        most_bytes = recipe.buffer_bytes if recipe.shuffle else 0  # Without shuffling, a buffer is one block.
-        while size <= most_bytes and (block := self._next_block()):
-            held.append(block.narrowed() if recipe.shuffle else block)
+        most_bytes = recipe.buffer_bytes if recipe.shuffle else 0  # Without shuffling, a buffer is one group.
+        while size <= most_bytes and (group := self._next_group()):
+            held.append(group.narrowed() if recipe.shuffle else group)
             size += held[-1].byte_count()
         if self._opened == len(self._shares) and not self._readers:
             held += self._fillers()
@@ -160,14 +161,14 @@ class Walk:
             return []
         self._counts[self._rank] += count
         if self._spare is None:  # The first share was empty, or was read before a resume.
-            blocks = (block.items for turn in range(len(self._shares)) for block in self._blocks(_Reader(turn)))
-            self._spare = next(block for block in blocks if block.size)
+            groups = (group.items for turn in range(len(self._shares)) for group in self._groups(_Reader(turn)))
+            self._spare = next(group for group in groups if group.size)
         return [self._spare.take(np.zeros(count, np.int64)).compact().as_fillers()]
 
-    def _open(self, reader: _Reader) -> tuple[_Reader, Iterator[_Block]]:
-        return reader, self._blocks(replace(reader))
+    def _open(self, reader: _Reader) -> tuple[_Reader, Iterator[_Group]]:
+        return reader, self._groups(replace(reader))
 
-    def _next_block(self) -> Encoded | None:
+    def _next_group(self) -> Encoded | None:
         """From several shares in turn, so that a buffer mixes files that are each larger than it."""
         most = _RUNS_AT_ONCE if self._recipe.shuffle else 1
         while True:
@@ -176,42 +177,42 @@ class Walk:
                 self._opened += 1
             if not self._readers:
                 return None
-            reader, blocks = self._readers.popleft()
-            if (numbered_block := next(blocks, None)) is None:
+            reader, groups = self._readers.popleft()
+            if (numbered_group := next(groups, None)) is None:
                 continue
-            self._readers.append((reader, blocks))
-            number, block, reader.mark = numbered_block
-            count = block.size
+            self._readers.append((reader, groups))
+            number, group, reader.mark = numbered_group
+            count = group.size
             owners = (np.arange(count) + self._first_owner(reader, number)) % self._ranks
-            reader.blocks, reader.items = number + 1, reader.items + count
+            reader.groups, reader.items = number + 1, reader.items + count
             self._counts += np.bincount(owners, minlength=self._ranks)
-            return block if self._ranks == 1 else block.take(np.flatnonzero(owners == self._rank)).compact()
+            return group if self._ranks == 1 else group.take(np.flatnonzero(owners == self._rank)).compact()
 
-    def _first_owner(self, reader: _Reader, block: int) -> int:
-        """The rank that gets a block's first item. It changes, so that no rank is always given the odd items."""
+    def _first_owner(self, reader: _Reader, group: int) -> int:
+        """The rank that gets a group's first item. It changes, so that no rank is always given the odd items."""
         run: int = self._shares[reader.turn].run
-        if not self._deals_blocks:
+        if not self._deals_groups:
             return run + reader.items
-        return run + (block * GOLDEN_RATIO & 0xFFFFFFFF) * self._ranks // 0x100000000
+        return run + (group * GOLDEN_RATIO & 0xFFFFFFFF) * self._ranks // 0x100000000
 
-    def _blocks(self, start: _Reader) -> Iterator[_Block]:
-        """The blocks that are left of a share."""
+    def _groups(self, start: _Reader) -> Iterator[_Group]:
+        """The groups that are left of a share."""
         share = self._shares[start.turn]
-        groups = self._groups(Share(share.run) if self._deals_blocks else share, start.mark or _Mark())
-        for number, (portions, mark) in enumerate(groups, start.blocks if start.mark else 0):
-            if self._deals_blocks and number % share.step != share.start:
+        portion_groups = self._portion_groups(Share(share.run) if self._deals_groups else share, start.mark or _Mark())
+        for number, (portions, mark) in enumerate(portion_groups, start.groups if start.mark else 0):
+            if self._deals_groups and number % share.step != share.start:
                 continue
             # Fillers repeat the first item of all, which a resumed pass must find again to make the same last buffer.
             needs_spare = self._fills and self._spare is None and start.turn == 0 and start.mark is None
-            if number < start.blocks and not needs_spare:
+            if number < start.groups and not needs_spare:
                 continue
-            block = self._block_maker.block_of(portions, (share.run, share.start, number))
-            if needs_spare and block.size:
-                self._spare = block.take(np.zeros(1, np.int64)).compact()
-            if number >= start.blocks:
-                yield _Block(number, block, mark)
+            group = self._encoder.encode(portions, (share.run, share.start, number))
+            if needs_spare and group.size:
+                self._spare = group.take(np.zeros(1, np.int64)).compact()
+            if number >= start.groups:
+                yield _Group(number, group, mark)
 
-    def _groups(self, share: Share, start: _Mark) -> Iterator[tuple[list[Portion], _Mark | None]]:
+    def _portion_groups(self, share: Share, start: _Mark) -> Iterator[tuple[list[Portion], _Mark | None]]:
         """Portions, as many together as packing needs, and where the next group starts. Nothing is tokenized yet."""
         group, size, seen, mark = list[Portion](), 0, start.rows, None
         parts, run = self._recipe.parts, self._runs[share.run]
