@@ -12,6 +12,7 @@ from tokdata import CausalLM, Chat, Completion, TokenizingDataset, TokenizingStr
 from tokdata.cli import app
 from tokdata.source.files import limits
 from tokdata.source.files.find import find_files
+from tokdata.source.files.json_shape import has_tool_key
 from tokdata.storing import runs
 
 TEMPLATE = "{% for m in messages %}{{ m.content }} {{ eos_token }}{% endfor %}"
@@ -133,3 +134,15 @@ def test_a_line_that_is_too_long_for_arrow_is_read(monkeypatch):
     texts = ["a " * 5000] * 3 + ["b " * 510_000, "ab"]
     Path("a.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     assert encode("", files="a.jsonl").stdout == "out: 5 rows, 525,001 tokens, 0 rows cut\n"
+
+
+@pytest.mark.parametrize(("word", "is_key"), [(b'"tools"', True), (b'"tool_calls"', True), (b'"toolset"', False)])
+def test_a_key_of_tools_is_found_wherever_it_lies(word, is_key):
+    filler = b'"tool" ' * 10 + b"x" * 70_000
+    for place in [*range(200), *range(len(filler) - 200, len(filler) + 1)]:
+        assert has_tool_key(filler[:place] + word + filler[place:]) is is_key
+
+
+def test_threads_give_a_warning_once():
+    Path("a.jsonl").write_text('{"text": "a ? b a b"}\n' * 1000)
+    assert encode("--threads 9 --max-length 3", files="a.jsonl").stderr.count("warning:") == 1

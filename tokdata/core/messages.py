@@ -105,9 +105,14 @@ class Notices:
         return not self._given.values[notice]
 
     def give(self, notice: Notice, message: str) -> None:
-        warnings.warn(message, TokdataWarning, stacklevel=_users_level())
-        # Marked afterwards: where warnings are errors, every offending batch must raise.
+        if not self.due(notice):  # Another thread has given it while this one worked out the message.
+            return
         self._given.values[notice] = 1
+        try:
+            warnings.warn(message, TokdataWarning, stacklevel=_users_level())
+        except TokdataWarning:  # Where warnings are errors, every offending batch must raise.
+            self._given.values[notice] = 0
+            raise
 
 
 def _users_level() -> int:

@@ -43,7 +43,7 @@ def chunks_of(file: File, wanted: Wanted, threads: Threads) -> Iterator[Chunk]:
     file.check_unchanged()
     with file.named_errors():
         blocks = (block for block in file.blocks() if not block.content.isspace())
-        for rows in threads.in_order(file._parse_block, blocks):
+        for rows in threads.in_order(file.parse_block, blocks):
             file.check_unchanged()
             yield Chunk(file, rows, first)
             first += rows.length

@@ -1,7 +1,6 @@
 """JSON Lines, and JSON documents."""
 
 import json
-import re
 from collections.abc import Iterator
 from functools import cache, cached_property
 from itertools import chain
@@ -13,12 +12,11 @@ from tokdata.core.messages import excerpt, listing
 from tokdata.source.files import limits
 from tokdata.source.files.file import File, Offset, Rows, Wanted
 from tokdata.source.files.json_arrow import VaryingKeysError, check_faithful, parse_after_scan, parse_by_first_lines
+from tokdata.source.files.json_shape import has_tool_key
 from tokdata.source.files.squad import are_articles, questions_of
 from tokdata.source.files.text_file import Block, TextFile
 from tokdata.source.table import Table, open_table, table_of_rows
 from tokdata.source.values import Column
-
-_TOOL_KEYS = re.compile(rb'"tool(?:s|_calls)"')
 
 
 class JsonLinesFile(TextFile):
@@ -35,12 +33,12 @@ class JsonLinesFile(TextFile):
     def _parse_blocks(self, source: Iterator[Block]) -> Iterator[Rows]:
         for block in source:
             if not block.content.isspace():
-                yield self._parse_block(block)
+                yield self.parse_block(block)
 
-    def _parse_block(self, block: Block) -> Rows:
+    def parse_block(self, block: Block) -> Rows:
         holds_objects = block.content.lstrip().startswith(b"{")
         # Arrow takes only objects. It would also give every tool call the arguments of all the others.
-        if not holds_objects or _TOOL_KEYS.search(block.content):
+        if not holds_objects or has_tool_key(block.content):
             return self._parse_with_python(block)
         try:
             table = self._parse_with_arrow(block.content)

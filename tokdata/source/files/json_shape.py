@@ -14,11 +14,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokdata.core.jit import inlined, kernel, load_word, scrambled, signed, unsigned
+from tokdata.compat.vectors import WIDTH, load_vector, where_equal
+from tokdata.core.jit import inlined, kernel, load_word, lowest_bit, scrambled, signed, unsigned
 from tokdata.core.ragged import Array
 
 _QUOTE, _BACKSLASH, _COLON = b'"\\:'
 _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_LIST, _CLOSE_LIST = b"{}[]"
+_TOOL_KEYS = b'"tools"', b'"tool_calls"'
+_TOOL = tuple(b"tool")
 _SMALL_BYTES = 1 << 16
 _DEEPEST = 256
 _SLOTS = 1 << 15
@@ -47,6 +50,31 @@ def is_compact_in_arrow(content: bytes) -> bool:
     places = np.zeros((_SLOTS, 3), np.int64)
     stack = np.zeros((_DEEPEST, 3), np.int64)
     return _has_few_cells(np.frombuffer(content, np.uint8), places, stack)
+
+
+def has_tool_key(content: bytes) -> bool:
+    """Whether JSON has the string "tools" or "tool_calls". A regex would hold Python's lock through a whole chunk."""
+    if len(content) <= _SMALL_BYTES:
+        return any(key in content for key in _TOOL_KEYS)
+    data, at = np.frombuffer(content, np.uint8), 0
+    while (at := _next_tool(data, at)) < len(data) - WIDTH - 8:
+        if content.startswith(_TOOL_KEYS, at):
+            return True
+        at += 1
+    return has_tool_key(content[at:])
+
+
+@kernel
+def _next_tool(data: Array, at: int) -> int:
+    """The next place with a quote and "tool", or else one from which too few bytes are left for vectors."""
+    while at < len(data) - WIDTH - 8:
+        found = where_equal(load_vector(data, at), _QUOTE)
+        for step in range(4):
+            found &= where_equal(load_vector(data, at + 1 + step), _TOOL[step])
+        if found:
+            return at + lowest_bit(found)
+        at += WIDTH
+    return at
 
 
 def key_paths(kind: pa.DataType) -> Iterator[tuple[str, ...]]:

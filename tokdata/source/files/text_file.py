@@ -187,7 +187,7 @@ class TextFile(File):
     def _checked_utf8(self, block: Block) -> Block:
         """Returns the block if it is UTF-8, and otherwise raises an error that names the line."""
         try:
-            if not block.content.isascii():
+            if not _is_utf8(block.content):
                 block.content.decode()
         except UnicodeDecodeError as error:
             raise self.not_utf8_error(block, error.start) from None
@@ -202,6 +202,16 @@ class TextFile(File):
             f"{self.path} is not UTF-8 (line {block.line_at(position)}). Name its encoding, as in "
             f"{self.call_with(encoding=example)}."
         )
+
+
+def _is_utf8(content: bytes) -> bool:
+    """Unlike `decode`, Arrow's check makes no copy and lets other threads run."""
+    offsets = pa.py_buffer(np.array([0, len(content)], np.int64))
+    try:
+        pa.Array.from_buffers(pa.large_string(), 1, [None, offsets, pa.py_buffer(content)]).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def _count_lines(content: bytes) -> int:
