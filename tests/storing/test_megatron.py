@@ -137,6 +137,15 @@ def test_a_folder_of_splits_is_refused():
         rows("data")
 
 
+def test_a_dataset_checks_only_a_sample_of_the_ids(monkeypatch):
+    monkeypatch.setattr("tokdata.pipeline.checks._SAMPLED_ROWS", 4)
+    ids = np.fromfile(copied("uint16") + ".bin", np.uint16)
+    ids[[4, 6]] = 999  # These are in rows 1 and 2, and every second row is checked.
+    ids.tofile("corpus.bin")
+    with pytest.raises(ValueError, match="Row 2 holds input_ids outside"):
+        TokenizingDataset("corpus", "wordlevel")
+
+
 def test_a_dataset_maps_the_ids_where_they_lie():
     encode()
     table = FileTable(find_files("out", 1000))

@@ -1,5 +1,7 @@
 """What a source's rows must meet before any is used."""
 
+import numpy as np
+
 from tokdata.config.fingerprint import tokenizer_fingerprint
 from tokdata.config.library import Library
 from tokdata.config.locate import Config
@@ -9,6 +11,8 @@ from tokdata.core.messages import number
 from tokdata.core.ragged import Array, Templated, Texts, Tokens, lengths_of
 from tokdata.source.text_template import TextColumn, all_sizes
 from tokdata.tokenize.pieces import longest_span
+
+_SAMPLED_ROWS = 4096
 
 
 def check_size(texts: TextColumn, settings: Settings) -> None:
@@ -48,9 +52,10 @@ def check_ids_unchanged(stored: Templated, library: Library) -> None:
         )
 
 
-def check_ids(ids: Tokens, library: Library, settings: Settings) -> None:
+def check_ids(ids: Tokens, library: Library, settings: Settings, *, by_sample: bool = False) -> None:
     """Stored ids must be in the vocabulary, and must fit: a cut would take the end of their template too."""
-    if (row := _first_row_outside(ids.ids, ids.bounds, library.largest_id)) >= 0:
+    step = len(ids.bounds) // _SAMPLED_ROWS + 1 if by_sample else 1
+    if (row := step * _first_row_outside(ids.ids, np.ascontiguousarray(ids.bounds[::step]), library.largest_id)) >= 0:
         raise ValueError(
             f"Row {number(row)} holds input_ids outside this tokenizer's 0 to {library.largest_id}. "
             "Pass the tokenizer that made them."

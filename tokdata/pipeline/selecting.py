@@ -96,7 +96,7 @@ def select_ids(bound: BoundTask, table: Table, selection: Selection, *, validate
     if validate:
         check_tokenizer(table.tokenizers, tools.config)
         for name, ids in ids_by_output.items():
-            check_ids(ids, tools.config.library, tools.layouts[name].settings)
+            check_ids(ids, tools.config.library, tools.layouts[name].settings, by_sample=table.must_open_unread)
         if not bound.spec.holds_packs:
             check_not_packed(stored)
     return columns

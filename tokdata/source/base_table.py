@@ -53,6 +53,8 @@ class Table:
     """Whether the columns are memory-mapped. They are then never copied, and a pickle holds only the files' paths."""
     mapped_files: MappedFiles | None = None
     """The mapped files that are the user's own, and not in tokdata's cache. These may be overwritten while in use."""
+    must_open_unread = False
+    """Whether it may hold terabytes of ids that opening it need not read, so that only a sample is checked."""
     stamps: Sequence[Stamp] = ()
     """The files that the rows come from."""
     comes_in_parts = False

@@ -79,7 +79,8 @@ class FileTable(Table):
         self.stamps = [file.stamp for file in files]
         self._head = first_chunk(files)
         size = sum(file.size for file in files)
-        self.is_mapped = size >= limits.MAPPED_FROM or all(isinstance(file, MegatronFile) for file in files)
+        self.must_open_unread = all(isinstance(file, MegatronFile) for file in files)
+        self.is_mapped = size >= limits.MAPPED_FROM or self.must_open_unread
         # It is rounded up to a power of two, so that a few more files do not move every bundle's end.
         self._bundle_size = max(limits.MAPPED_FROM // 4, 1 << (size // _MOST_BUNDLES).bit_length())
         self._chunks = self._load([file for file in files if not file.is_columnar], None)
