@@ -16,6 +16,8 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 from xxhash import xxh3_64
 
+from benchmarks.tables import print_header, print_row
+
 GIGATOKEN = """
 import os, struct, sys
 import gigatoken, numpy as np
@@ -81,16 +83,14 @@ def compare(source, out, rounds):
             shutil.rmtree(out)
     assert digests[0] == digests[1], "The ids differ."
 
-    print(f"{source.stat().st_size / 1e6:,.0f} MB on {os.cpu_count()} cores: the median of {rounds}, and the range")
+    print_header(f"{source.stat().st_size / 1e6:,.0f} MB of JSON Lines", "seconds", "speed", "peak memory", "written")
     peer = None
     for name, (_, *runs) in results.items():
         times, peaks = zip(*runs, strict=True)
         median = statistics.median(times)
         peer = peer or median
-        print(
-            f"  {name}: {median:.1f} s ({min(times):.1f} to {max(times):.1f}) = {peer / median:.2f}x, "
-            f"peak {max(peaks):,.0f} MB, {sizes[name] / 1e6:,.0f} MB written"
-        )
+        memory, written = f"{max(peaks):,.0f} MB", f"{sizes[name] / 1e6:,.0f} MB"
+        print_row(name, f"{median:.1f}", f"{peer / median:.2f}", memory, written)
 
 
 if __name__ == "__main__":

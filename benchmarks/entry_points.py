@@ -1,9 +1,6 @@
-"""The mapper, ready rows, the stream and `encode` beside the usual ways: python -m benchmarks.entry_points DATA"""
+"""The mapper, ready rows, the stream and templates beside the usual ways: python -m benchmarks.entry_points DATA"""
 
-import json
-import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,20 +14,11 @@ import pyarrow.parquet
 from torch.utils.data import DataLoader
 from transformers import DataCollatorWithPadding, PreTrainedTokenizerFast
 
-from benchmarks.cells import config_path, corpus
+from benchmarks.cells import NAMES, config_path, corpus
+from benchmarks.tables import print_header, print_row, thousands
 from tokdata import Encoder, TokenizingDataset, TokenizingStream
 
-CELLS = [("bert", "english"), ("gpt2", "english"), ("smiles", "hiv")]
-DATATROVE = """
-import sys
-from datatrove.executor import LocalPipelineExecutor
-from datatrove.pipeline.readers import ParquetReader
-from datatrove.pipeline.tokens import DocumentTokenizer
-if __name__ == "__main__":
-    config, folder, out, tasks = sys.argv[1:]
-    steps = [ParquetReader(folder), DocumentTokenizer(out, config, shuffle_documents=False)]
-    LocalPipelineExecutor(steps, tasks=int(tasks), logging_dir=out + "/logs", start_method="fork").run()
-"""
+CELLS = [("bert", "english"), ("smiles", "hiv")]
 
 
 def timed(action):
@@ -40,7 +28,7 @@ def timed(action):
 
 
 def report(label, rows, ours, theirs):
-    print(f"  {label}: {rows / ours / 1000:,.1f} / {rows / theirs / 1000:,.1f} = {theirs / ours:.2f}x", flush=True)
+    print_row(label, thousands(rows / ours), thousands(rows / theirs), f"{theirs / ours:.1f}")
 
 
 def usual_tokenizer(path):
@@ -58,7 +46,7 @@ def on_disk(texts, scratch):
 
 
 def mapping(folder, scratch):
-    print("Thousands of rows a second: our mapper / a transformers tokenizer; then collating the ready rows")
+    print_header("step, tokenizer", "tokdata", "the usual way", "times as fast")
     for name, data in CELLS:
         path, raw = config_path(name, folder), on_disk(corpus(data, folder), scratch / name)
         tokenizer = usual_tokenizer(path)
@@ -73,7 +61,7 @@ def mapping(folder, scratch):
         )
         mapped = runs[0][1]
         assert all(mapped.data[key].equals(expected.data[key]) for key in expected.column_names)
-        report(f"map, {name}", len(raw), statistics.median(taken for taken, _ in runs), theirs)
+        report(f"`map`, {NAMES.get(name, name)}", len(raw), statistics.median(taken for taken, _ in runs), theirs)
 
         ready = TokenizingDataset(mapped, path)
         ready[0]
@@ -81,11 +69,11 @@ def mapping(folder, scratch):
         usual = min(
             one_pass(mapped, DataCollatorWithPadding(tokenizer), shuffle=True, num_workers=count) for count in (0, 2)
         )
-        report(f"ready rows, {name}", len(raw), ours, usual)
+        report(f"batching mapped rows, {NAMES.get(name, name)}", len(raw), ours, usual)
 
 
 def streaming(folder, scratch):
-    print("Thousands of rows a second, from opening a Parquet file to the end of a pass: stream / dataset")
+    print_header("a pass over a Parquet file", "stream", "dataset", "ratio")
     for name, data in CELLS:
         pyarrow.parquet.write_table(pa.table({"text": (texts := corpus(data, folder))}), path := scratch / "a.parquet")
 
@@ -103,7 +91,7 @@ def streaming(folder, scratch):
 
 
 def shaping(folder, _scratch):
-    print("Thousands of rows a second, to the end of a first pass: rows with a prefix / a column that already has it")
+    print_header("a first pass", "adding a prefix", "a column that has it", "ratio")
     texts = corpus("english", folder)
     table = pa.table({"text": texts, "ready": ["query: " + text for text in texts]})
 
@@ -121,34 +109,10 @@ def shaping(folder, _scratch):
         report(name, len(texts), *map(statistics.median, times))
 
 
-def encoding(folder, scratch, copies=20):
-    print("Thousands of rows a second: the whole `tokdata encode` command / datatrove's tokenizing step alone")
-    rows = pyarrow.parquet.read_metadata(folder / "english.parquet").num_rows
-    # datatrove keeps nothing that grows, so two copies give its speed.
-    for count in (copies, 2):
-        (scratch / str(count)).mkdir()
-        for number in range(count):
-            shutil.copy(folder / "english.parquet", scratch / str(count) / f"{number}.parquet")
-    out = scratch / "out"
-
-    def command(*words):
-        shutil.rmtree(out, ignore_errors=True)
-        return timed(lambda: subprocess.run(list(map(str, words)), check=True, capture_output=True))[0]
-
-    def datatrove(path, tasks):
-        command(sys.executable, "-c", DATATROVE, path, scratch / "2", out, tasks)
-        return json.loads((out / "logs" / "stats.json").read_bytes())[1]["time_stats"]["total"] / tasks / 2
-
-    for name in ("bert", "gpt2"):
-        path, files = config_path(name, folder), scratch / str(copies) / "*"
-        ours = statistics.median(command("tokdata", "encode", path, files, "--out", out) for _ in range(3))
-        report(name, rows, ours / copies, min(datatrove(path, tasks) for tasks in (1, 2)))
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     datasets.disable_progress_bars()
-    for part in (mapping, streaming, shaping, encoding):
+    for part in (mapping, streaming, shaping):
         if part.__name__ in (sys.argv[2:] or [part.__name__]):
             with tempfile.TemporaryDirectory() as scratch:
                 part(Path(sys.argv[1]), Path(scratch))

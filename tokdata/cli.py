@@ -12,10 +12,10 @@ from typing import Annotated, Any
 
 import typer
 from rich.console import Console
-from rich.progress import Progress
 from rich.text import Text
 
 from tokdata.core.messages import TokdataWarning, visible
+from tokdata.core.progress import byte_progress
 from tokdata.pipeline.pipeline import Pipeline
 from tokdata.pipeline.selecting import checked_selection
 from tokdata.pipeline.task import Task
@@ -202,18 +202,18 @@ def encode(
         task, rules["return_token_type_ids"] = task or TaskName.CAUSAL_LM, False
     # One name gives one label for each row. A list would give a matrix, even if it had a single name.
     label_names = labels[0] if labels and len(labels) == 1 else labels
-    console = Console(stderr=True, quiet=not sys.stderr.isatty())
-    with _problems_as_lines(), Progress(console=console, transient=True, disable=console.quiet) as bar:
+    with _problems_as_lines():
         rules["chat_template"] = chat_template.read_text(encoding="utf-8") if chat_template else None
         pipeline = Pipeline.load(tokenizer, rules).with_task(_task(task, answer, before_answer, last_turn))
         selection = Selection.of(text, pair, label_names, classes, keep or ())
         selection = checked_selection(selection, pipeline.spec, pipeline.task_name)
         source = _source(files, columns, separator, quotes, encoding, input_format, decimal, skip_lines)
         found = find_files(source, pipeline.settings.max_row_bytes)
-        advance = _progress_callback(bar, total_bytes=sum(file.size for file in found))
-        counts = encode_corpus(
-            found, pipeline, selection, path_of(out), advance, as_megatron=as_megatron, threads=threads, ray=ray
-        )
+        with byte_progress("Encoding", sum(file.size for file in found)) as advance:
+            progress, folder = _by_run(advance), path_of(out)
+            counts = encode_corpus(
+                found, pipeline, selection, folder, progress, as_megatron=as_megatron, threads=threads, ray=ray
+            )
     summary = (
         f"{visible(without_credentials(out))}: {counts.rows:,} rows, {counts.tokens:,} tokens, {counts.cut:,} rows cut"
     )
@@ -252,16 +252,15 @@ def _source(
     )
 
 
-def _progress_callback(bar: Progress, total_bytes: int) -> Callable[[int, float], None]:
+def _by_run(advance: Callable[[float], None]) -> Callable[[int, float], None]:
     """A function that moves the bar, given the number of a run of files and the bytes that this run has read so far."""
-    task = bar.add_task("Encoding", total=total_bytes)
     bytes_by_run: dict[int, float] = {}
 
-    def advance(run: int, bytes_read: float) -> None:
-        bar.advance(task, bytes_read - bytes_by_run.get(run, 0))
+    def report(run: int, bytes_read: float) -> None:
+        advance(bytes_read - bytes_by_run.get(run, 0))
         bytes_by_run[run] = bytes_read
 
-    return advance
+    return report
 
 
 @contextmanager

@@ -57,11 +57,14 @@ class Documents(NamedTuple):
     lengths: Array
     before: Array = _NO_IDS
     after: Array = _NO_IDS
+    are_tokenized: bool = False
 
     def pieces(self, starts: Array, sizes: Array) -> Encoded:
         """A piece of each document, back to back. Each must lie within its document."""
         planes, bounds = {}, bounds_of(sizes)
+        # Stored ids may not all have been checked, and a narrower type would turn a wrong one into a valid one.
         has_small_ids = self.pipeline.config.library.largest_id < 2**16
+        has_small_ids &= self.are_tokenized or self.planes[IDS].ids.dtype == np.uint16
         for name, plane in self.planes.items():
             out = np.empty(sizes.sum(), np.uint16 if has_small_ids and name == IDS else np.int32)
             _copy_pieces(self.before, plane.ids, plane.bounds, self.after, starts, sizes, out)
@@ -102,7 +105,7 @@ def read_documents(pipeline: Pipeline, columns: Columns, rows: Array, kept: Kept
         after = after if tools.end_id in after else [tools.end_id, *after]
     lengths = lengths_of(tokens.bounds) + (len(before) + len(after))
     frame = np.array(before, np.int64), np.array(after, np.int64)
-    return Documents(pipeline, columns.row_data, rows, {IDS: tokens}, lengths, *frame)
+    return Documents(pipeline, columns.row_data, rows, {IDS: tokens}, lengths, *frame, are_tokenized=True)
 
 
 def _stored_documents(pipeline: Pipeline, columns: Columns, rows: Array) -> Documents:
