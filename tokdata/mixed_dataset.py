@@ -12,6 +12,7 @@ from tokdata.core.messages import excerpt
 from tokdata.core.ragged import Array
 from tokdata.loading.blend import Blend, Weights
 from tokdata.loading.indexed import Indexed
+from tokdata.loading.packing.packer import Packer
 from tokdata.packed_dataset import CollatedDataset, DocumentDataset
 from tokdata.pipeline.encoded import Encoded
 from tokdata.pipeline.pipeline import Pipeline
@@ -22,6 +23,8 @@ from tokdata.planning.state import joined_identity
 
 class MixedDataset(DocumentDataset):
     """Made by `mix`. Its items are in an order in which any long stretch has the parts' shares."""
+
+    _has_order_to_keep = True
 
     def __init__(self, parts: Sequence[CollatedDataset], weights: Weights, size: int | None) -> None:
         self._parts: Sequence[Indexed] = parts
@@ -38,10 +41,12 @@ class MixedDataset(DocumentDataset):
     @cached_property
     def _plan(self) -> tuple[Array, Array]:
         """Each item's part, and its number there. It is not needed if the mix is only cut into blocks."""
-        weights = self._weights
-        sizes = [
-            weights.sizes_of(part.lengths if weights.by == "tokens" else np.empty(len(part))) for part in self._parts
-        ]
+        weights, sizes = self._weights, []
+        for name, share, part in zip(weights.names, weights.shares, self._parts, strict=True):
+            needs_lengths = weights.by == "tokens" or weights.packing is not None
+            sizes.append(weights.sizes_of(part.lengths if needs_lengths else np.ones(len(part), np.int32)))
+            if share and not sizes[-1].any():
+                raise ValueError(f"overflow='drop' leaves nothing of the part {excerpt(name)}. Make the packs longer.")
         size = self._size or sum(int(own.sum()) for own in sizes)
         return plan_mix(sizes, weights.shares, size, weights.seed)
 
@@ -109,17 +114,24 @@ class MixedDataset(DocumentDataset):
         return any(part._may_have_prompts() for part in self._document_parts())
 
     def _uncut(self) -> Indexed:
-        """It is planned anew, since the weights count the tokens that truncation would have cut too."""
-        uncut = copy.copy(self)
-        uncut._parts = [part._uncut() for part in self._document_parts()]
+        return self._planned_anew([part._uncut() for part in self._document_parts()], self._weights)
+
+    def _for_packs(self, packer: Packer) -> DocumentDataset:
+        parts = [part._for_packs(packer) for part in self._document_parts()]
+        return self._planned_anew(parts, self._weights._replace(packing=(packer.length, packer.overflow)))
+
+    def _planned_anew(self, parts: Sequence[Indexed], weights: Weights) -> "MixedDataset":
+        """Blocks have more of a long document than its row has, and packs may have less. The weights count that."""
+        own = copy.copy(self)
+        own._parts, own._weights = parts, weights
         for name in ("_plan", "lengths", "widths", "identity"):
-            vars(uncut).pop(name, None)
-        return uncut
+            vars(own).pop(name, None)
+        return own
 
     def _details(self) -> str:
         count, parts = len(self._parts), self._plan[0]
         rows = np.bincount(parts, minlength=count).tolist()
-        tokens = np.bincount(parts, self.lengths, count).astype(np.int64).tolist()
+        tokens = np.bincount(parts, self._weights.tokens_of(self.lengths), count).astype(np.int64).tolist()
         passes = [f"{own / max(len(part), 1):.2f}" for own, part in zip(rows, self._parts, strict=True)]
         return f":\n{self._weights.table(tokens, rows, passes)}\n"
 

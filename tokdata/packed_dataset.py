@@ -15,7 +15,7 @@ from tokdata.loading.packing.packer import Overflow, Packer
 from tokdata.pipeline.encoded import Encoded
 from tokdata.pipeline.pipeline import Pipeline
 from tokdata.planning.blocks import BlockPlan
-from tokdata.planning.packs import plan_packs
+from tokdata.planning.packs import plan_packs, plan_packs_in_order
 
 _CHECKED_AT_ONCE = 256
 
@@ -34,6 +34,9 @@ class CollatedDataset(Indexed):
 class DocumentDataset(CollatedDataset):
     """A dataset whose items can be packed, or cut into blocks."""
 
+    _has_order_to_keep = False
+    """Whether a pack may take only documents that lie near each other."""
+
     def _document_pipelines(self) -> list[Pipeline]:
         """Those that make its items. Raises an error if the items have more than tokens."""
         raise NotImplementedError
@@ -44,6 +47,10 @@ class DocumentDataset(CollatedDataset):
     def _uncut(self) -> Indexed:
         """The same documents with no truncation."""
         raise NotImplementedError
+
+    def _for_packs(self, packer: Packer) -> "DocumentDataset":
+        """The documents to pack."""
+        return self
 
     def pack(
         self,
@@ -68,7 +75,8 @@ class DocumentDataset(CollatedDataset):
         {'input_ids': [5, 1, 6, 1], 'position_ids': [0, 1, 0, 1], 'labels': [-100, 1, -100, 1]}
         """
         options = length, overflow, return_flash_attn_kwargs, allow_cross_document_attention
-        return PackedDataset(self, Packer(self._document_pipelines(), *options))
+        packer = Packer(self._document_pipelines(), *options)
+        return PackedDataset(self._for_packs(packer), packer)
 
     def blocks(
         self,
@@ -106,7 +114,8 @@ class PackedDataset(CollatedDataset):
                 packer.check_overlong(documents._encoded(overlong[start : start + _CHECKED_AT_ONCE]))
         self._documents, self._packer, self._pipeline = documents, packer, packer.pipeline
         self._document_lengths = lengths.copy()  # The dataset's array is public, and could be changed.
-        self._plan = plan_packs(lengths, packer.length, packer.overflow)
+        plan = plan_packs_in_order if documents._has_order_to_keep else plan_packs
+        self._plan = plan(lengths, packer.length, packer.overflow)
         self.collate = DerivedCollator(self._pipeline, [documents.collate])
 
     def __len__(self) -> int:

@@ -76,6 +76,16 @@ if __name__ == "__main__":
         with pytest.raises(ValueError, match="would lose rows"):
             list(accelerator.prepare(loader))
 
+    import datasets
+    shards = datasets.Dataset.from_dict({"text": ["a " * n for n in range(1, 41)]}).to_iterable_dataset(8)
+    unlike = TokenizingStream(shards.shuffle(seed=dist.get_rank()), "wordlevel", repeat=True, **own)
+    if dist.get_rank() == 0:
+        next(iter(unlike))
+    dist.barrier()
+    if dist.get_rank() == 1:
+        with pytest.raises(ValueError, match="Another rank has other rows"):
+            next(iter(unlike))
+
     stream = TokenizingStream("a.txt", "wordlevel", shuffle=True, task=CausalLM(), **own)
     spawned = {"multiprocessing_context": "spawn", "persistent_workers": True}
     loaders = {

@@ -197,3 +197,11 @@ def test_encoded_rows_get_the_end_token_that_their_text_would(tmp_path, kind, li
     assert rows_of(encoded.blocks(4)) == cut(flat(real(expected)), 4)
     assert batches(encoded.pack(16))[0]["input_ids"][0].tolist()[:5] == [5, 6, 1, 7, 1]
     assert real(batches(kind(out, "wordlevel", task=CausalLM(end_encoded_rows=False)))[0])[:2] == [[5, 6], [7]]
+
+
+@KINDS
+def test_blocks_of_encoded_windows_are_refused(tmp_path, kind):
+    command = ["encode", "wordlevel", write(tmp_path / "a.txt", ["a b a b a"]), "--out", str(tmp_path / "out")]
+    assert CliRunner().invoke(app, [*command, "--max-length", "3", "--windows", "--stride", "1"]).exit_code == 0
+    with pytest.raises(ValueError, match="without --windows"):
+        list(kind(tmp_path / "out", "wordlevel", task=CausalLM()).blocks(4))

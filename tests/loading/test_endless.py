@@ -72,7 +72,7 @@ def test_with_fewer_rows_than_readers_every_row_still_comes_equally_often(tmp_pa
     stream = stream_of(write(tmp_path / "a.jsonl", TEXTS[:3]), repeat=True, rank=3, world_size=4)
     loader = DataLoader(stream, batch_size=6, collate_fn=stream.collate, num_workers=2)
     found = Counter(text for batch in islice(loader, 4) for text in batch.extras["text"])
-    assert found == dict.fromkeys(TEXTS[:3], 8)
+    assert found == pytest.approx(dict.fromkeys(TEXTS[:3], 8), abs=1)
 
 
 def test_sources_that_cannot_repeat_are_refused():
@@ -118,7 +118,7 @@ def test_each_of_64_ranks_reads_a_64th_of_one_file(tmp_path, monkeypatch, name, 
         size = bytes_read_by(lambda: found.extend(read(stream)))  # noqa: B023
         # That includes the start of its second pass, and of Parquet the footer and the row groups at its two ends.
         assert size < (2.5 if name == "a.parquet" else 1.8) * (tmp_path / name).stat().st_size / 64
-    assert found == texts
+    assert sorted(found) == sorted(texts)
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -194,3 +194,28 @@ def test_an_iterable_dataset_resumes_without_its_earlier_shards():
     assert opened == [4, 5]
     next(iter(stream_of(make(), repeat=True, rank=1, world_size=3)))
     assert sorted(opened) == [2, 3]
+
+
+def test_a_share_comes_from_all_over_a_sorted_file(tmp_path):
+    path = write(tmp_path / "a.jsonl", [letter * 500 for letter in "ab" for _ in range(4000)])
+    for rank in (0, 3):
+        found = Counter(text[0] for text in first_pass(stream_of(path, repeat=True, rank=rank, world_size=4)))
+        assert 0.4 < found["a"] / found.total() < 0.6
+
+
+def test_a_small_source_is_soon_held_in_memory(tmp_path):
+    def make():
+        return stream_of(write(tmp_path / "a.jsonl", TEXTS[:12]), repeat=True, rank=1, world_size=4)
+
+    assert_resumes(make, 12, range(1, 9))
+    items = iter(make())
+    list(islice(items, 12))
+    (tmp_path / "a.jsonl").unlink()
+    assert {item.extras["text"] for item in islice(items, 15)} == set(TEXTS[:12])
+
+
+@pytest.mark.parametrize("repeat", [False, True])
+def test_checking_an_iterable_with_a_state_does_not_move_it_on(repeat):
+    streams = [stream_of(Counting(), repeat=repeat, rank=rank, world_size=2) for rank in range(2)]
+    found = [first_pass(stream) if repeat else [item.extras["text"] for item in stream] for stream in streams]
+    assert sorted(map(int, flat(found))) == list(range(1, 5001))

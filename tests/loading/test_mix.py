@@ -14,6 +14,7 @@ from tests.helpers.checks import batches, lists, real
 from tests.helpers.corpora import CAUSAL, assert_resumes, documents, flat, ids_of, stateful, texts_in, write
 from tokdata import CausalLM, Completion, MaskedLM, TokenBatchSampler, TokenizingDataset, TokenizingStream, mix
 from tokdata.loading.streaming import pack_stage
+from tokdata.planning import packs
 from tokdata.planning.mixing import interleave
 
 KINDS = pytest.mark.parametrize("kind", [TokenizingDataset, TokenizingStream])
@@ -112,8 +113,9 @@ def test_the_repr_has_each_parts_tokens_share_and_passes():
         ["'long'", "75.0%", "45", "15", "75.0%", "1.50"],
         ["'short'", "25.0%", "15", "15", "25.0%", "1.50"],
     ]
-    stream = mix(parts_of(TokenizingStream), WEIGHTS).blocks(32)
-    list(islice(DataLoader(stream, batch_size=100, collate_fn=stream.collate, num_workers=1), 8))
+    stream = mix(parts_of(TokenizingStream), WEIGHTS)
+    blocks = stream.blocks(32)
+    list(islice(DataLoader(blocks, batch_size=100, collate_fn=blocks.collate, num_workers=1), 8))
     assert [float(line.split()[4][:-1]) for line in repr(stream).splitlines()[2:5]] == pytest.approx(
         [50, 30, 20], abs=0.5
     )
@@ -281,3 +283,28 @@ def test_new_weights_hold_from_a_resume_on_and_no_row_is_lost(streams, shape):
     # A second resume, in the middle of the change.
     some, state = run([0, 1, 3], 1, state)
     assert some + run([0, 1, 3], 149, state)[0] == after
+
+
+@KINDS
+@pytest.mark.parametrize("overflow", ["split", "truncate", "drop"])
+def test_weights_count_the_tokens_that_packs_have_in_every_stretch(kind, overflow, monkeypatch):
+    monkeypatch.setattr(packs, "PACKS_AT_ONCE", 20)
+    monkeypatch.setattr(pack_stage, "PACKS_AT_ONCE", 20)
+    texts = [["a " * (1 + number % 40) for number in range(200)], ["b"] * 50]
+    data = mixed([kind(own, "wordlevel", task=CausalLM()) for own in texts], [1, 1], size=20_000).pack(16, overflow)
+    for batch in islice(DataLoader(data, batch_size=300, collate_fn=data.collate), 3):
+        is_real = batch["input_ids"] != 0
+        assert 2 * (batch["input_ids"] == 6).sum() / is_real.sum() == pytest.approx(0.5, abs=0.02)
+
+
+@KINDS
+def test_a_part_that_is_dropped_whole_is_an_error(kind):
+    parts = [kind([text], "wordlevel", task=CausalLM()) for text in ("a " * 900, "b")]
+    with pytest.raises(ValueError, match="overflow='drop' leaves no"):
+        list(islice(mix(parts, [1, 1]).pack(4, "drop"), 9))
+
+
+def test_an_error_names_its_part():
+    parts = {"web": TokenizingStream(["a"], "wordlevel"), "once": TokenizingStream(iter(["b"]), "wordlevel")}
+    with pytest.raises(ValueError, match="the part 'once' of a mix"):
+        list(islice(mix(parts, [1, 1]), 9))

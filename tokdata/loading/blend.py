@@ -27,6 +27,8 @@ class Weights(NamedTuple):
     """They add up to 1."""
     by: Unit
     seed: int
+    packing: tuple[int, str] | None = None
+    """The length and the `overflow` of the packs that the mix goes into, if it does."""
 
     @classmethod
     def of(cls, names: list[Any], weights: Any, by: Unit, seed: int) -> "Weights":
@@ -46,9 +48,19 @@ class Weights(NamedTuple):
             raise ValueError(f"Weights must be numbers from 0 up, and not all 0; got {excerpt(weights)}.")
         return cls(names, [float(weight / sum(weights)) for weight in weights], by, int(seed))
 
+    def tokens_of(self, lengths: Array) -> Array:
+        """How many tokens of items of these lengths reach the model."""
+        match self.packing:
+            case length, "truncate":
+                return np.minimum(lengths, length)
+            case length, "drop":
+                return np.where(lengths > length, 0, lengths)
+        return lengths
+
     def sizes_of(self, lengths: Array) -> Array:
         """What items of these lengths count for. An empty one counts too, or its part would always be next."""
-        return np.maximum(lengths, 1) if self.by == "tokens" else np.ones(len(lengths), np.int32)
+        tokens = self.tokens_of(np.maximum(lengths, 1))
+        return tokens if self.by == "tokens" else np.minimum(tokens, 1)
 
     def table(self, tokens: Sequence[int], rows: Sequence[int], passes: Sequence[str]) -> str:
         """For a `repr`: a line for each part."""

@@ -91,6 +91,8 @@ def select_ids(bound: BoundTask, table: Table, selection: Selection, *, validate
     if selection.classes is not None and not isinstance(bound.task, PlainTask):
         reader.classes = list(selection.classes)
     columns = reader.finish()
+    if table.holds_windows:
+        columns = replace(columns, holds_windows=True)
     if bound.ends_encoded_rows and "labels" not in stored and not masks:
         columns = replace(columns, cut_lengths=table.cut_lengths())
     if validate:

@@ -8,6 +8,9 @@ from tokdata.core.jit import inlined, kernel
 from tokdata.core.ragged import Array, positions_in
 from tokdata.planning.order import numbered, sorted_by
 
+PACKS_AT_ONCE = 200
+"""How many packs are planned together where not all can be. Saved states depend on it."""
+
 
 class PackPlan(NamedTuple):
     """Which pieces make up each pack. A piece is a document, or one part of a document that is split.
@@ -117,3 +120,16 @@ def plan_packs(lengths: Array, length: int, overflow: str) -> PackPlan:
     documents = documents[order]
     starts = starts[order]
     return PackPlan(documents, starts, sizes[order], edges)
+
+
+def plan_packs_in_order(lengths: Array, length: int, overflow: str) -> PackPlan:
+    """Like `plan_packs`, but a few hundred packs at a time, so that the packs keep the order of their documents."""
+    group_numbers = (lengths.cumsum(dtype=np.int64) - lengths) // (PACKS_AT_ONCE * length)
+    firsts = [0, *(np.flatnonzero(np.diff(group_numbers)) + 1).tolist()]
+    plans = [plan_packs(group, length, overflow) for group in np.split(lengths, firsts[1:])]
+    return PackPlan(
+        documents=np.concatenate([plan.documents + first for plan, first in zip(plans, firsts, strict=True)]),
+        starts=np.concatenate([plan.starts for plan in plans]),
+        sizes=np.concatenate([plan.sizes for plan in plans]),
+        edges=np.concatenate([[0], *(np.diff(plan.edges) for plan in plans)]).cumsum(),
+    )

@@ -1,5 +1,6 @@
 """Which rows of a stream's parts fall to each of several readers."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -12,7 +13,9 @@ from tokdata.source.files import limits
 _ALIKE = 0.9
 """Shares count as equal if the smallest has at least this fraction of the largest's bytes."""
 _NEAR = 0.02
-"""Of a share. A compressed file must be read whole even for a sliver of it."""
+"""Of a range. A compressed file must be read whole even for a sliver of it."""
+_MOST_RANGES, _LEAST_RANGE_BYTES, _LEAST_RANGE_PARTS = 16, 128 << 10, 4
+"""Saved states depend on these."""
 GOLDEN_RATIO = 0x9E3779B9
 """Its fraction, times 2**32. Its multiples spread evenly, and so do every second or third of them."""
 
@@ -96,13 +99,21 @@ def stretches_between(sizes: Sequence[int], start: int, stop: int) -> list[Stret
     return stretches
 
 
-def equal_share(sizes: Sequence[int], index: int, count: int) -> list[Stretch]:
-    """One of `count` equal shares of the parts. A border that is very near a part's end moves there."""
+def equal_share(sizes: Sequence[int], index: int, count: int, *, can_seek: bool) -> list[Stretch]:
+    """One of `count` equal shares of the parts. A border that is very near a part's end moves there.
+
+    A share has several ranges from all over the source, so that readers meet like text and end a pass together. Unless
+    one `can_seek` in the parts, each range must span several, since those at its ends are read whole.
+    """
     ends = [0, *accumulate(sizes)]
+    room_for = ends[-1] // _LEAST_RANGE_BYTES if can_seek else len(sizes) // _LEAST_RANGE_PARTS
+    ranges = count * min(max(room_for // count, 1), _MOST_RANGES) if count > 1 else 1
 
     def border(number: int) -> int:
-        exact = ends[-1] * number // count
-        nearest = min(ends, key=lambda end: abs(end - exact))
-        return nearest if abs(nearest - exact) <= _NEAR * ends[-1] / count else exact
+        exact = ends[-1] * number // ranges
+        after = bisect_left(ends, exact)
+        nearest = min(ends[max(after - 1, 0) : after + 1], key=lambda end: abs(end - exact))
+        return nearest if abs(nearest - exact) <= _NEAR * ends[-1] / ranges else exact
 
-    return stretches_between(sizes, border(index), border(index + 1))
+    own = [stretches_between(sizes, border(number), border(number + 1)) for number in range(index, ranges, count)]
+    return [stretch for stretches in own for stretch in stretches]

@@ -65,6 +65,8 @@ class Table:
     """For each row, its position in the `stored` columns. None if every row is at its own position."""
     tokenizers: frozenset[str] = frozenset()
     """The fingerprints of the tokenizers that made the source's `input_ids`, where its files record them."""
+    holds_windows = False
+    """Whether `tokdata encode` has stored its long rows as windows."""
     bare_rows: Column | None = None
     """The rows of a source without columns. A task reads these where a list is words or messages, and not a pair."""
     features: Mapping[str, Any] = MappingProxyType({})

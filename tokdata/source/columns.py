@@ -50,6 +50,8 @@ class Columns:
     """Columns that are mapped from files pickle as this call, and so are not copied."""
     cut_lengths: frozenset[int] | None = None
     """For stored rows that are still to get their end token: the lengths of those that were cut, and so get none."""
+    holds_windows: bool = False
+    """Whether the stored rows are known to be windows."""
 
     @property
     def sample(self) -> "Columns":

@@ -17,6 +17,7 @@ class Overlay(Table):
         super().__init__(table.names + added, self._stored, unnamed=table.unnamed)
         self.default_text = table.default_text
         self.tokenizers = table.tokenizers
+        self.holds_windows = table.holds_windows
         self.bare_rows = table.bare_rows
         self.is_mapped = table.is_mapped
         self.mapped_files = table.mapped_files

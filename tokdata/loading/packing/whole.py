@@ -110,6 +110,8 @@ def read_documents(pipeline: Pipeline, columns: Columns, rows: Array, kept: Kept
 
 def _stored_documents(pipeline: Pipeline, columns: Columns, rows: Array) -> Documents:
     assert columns.stored is not None
+    if columns.holds_windows:
+        raise ValueError("These rows are windows, whose overlaps blocks would repeat. Encode them without --windows.")
     if columns.stored.keys().isdisjoint(("labels", *SCORING_MASKS)):
         names = columns.stored.keys() & {IDS, "attention_mask"}
         planes = {IDS: real_tokens(Templated({name: columns.stored[name].take(rows) for name in names}, rows))}

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tokdata.loading.packing.packer import Packer
 from tokdata.loading.streaming.recipe import Place, Recipe
 from tokdata.pipeline.encoded import Encoded
 from tokdata.pipeline.pipeline import Pipeline
@@ -69,6 +70,10 @@ class Stage:
     def document_pipelines(self) -> list[Pipeline]:
         """Those that make its items, which are about to be packed or cut into blocks."""
         raise ValueError("This stream, or a part of it, is packed already, or in blocks.")
+
+    def for_packs(self, packer: Packer) -> "Stage":
+        """The stage whose items are to be packed. A mix counts only the tokens that the packs will have."""
+        return self
 
     def describe(self) -> str:
         """For the `repr`, after the class's name."""

@@ -109,13 +109,21 @@ class IterableParts(Parts):
             source.load_state_dict(copy.deepcopy(start.state))
         return source
 
+    def first_portion(self) -> Portion | None:
+        if self._is_of_datasets or not _has_state(self._source):
+            return super().first_portion()
+        state = copy.deepcopy(self._source.state_dict())  # Such an iterable may carry on from wherever it was left.
+        portion = super().first_portion()
+        self._source.load_state_dict(state)
+        return portion
+
     def rewind(self) -> bool:
         if self._state_before_resume is not None:
             self._source.load_state_dict(self._state_before_resume)
         return True
 
     def _tables(self, source: Any, first: int) -> Iterator[_Part]:
-        batches, has_state = self._batches(source), hasattr(source, "state_dict") and hasattr(source, "load_state_dict")
+        batches, has_state = self._batches(source), _has_state(source)
         while True:
             with rows_from(first):
                 with as_if_outside_a_worker():
@@ -141,6 +149,10 @@ class IterableParts(Parts):
         rows = iter(source if isinstance(source, Iterable) else source())
         while batch := list(islice(rows, _ROWS_AT_ONCE)):
             yield batch, len(batch)
+
+
+def _has_state(source: Any) -> bool:
+    return hasattr(source, "state_dict") and hasattr(source, "load_state_dict")
 
 
 def is_read_in_order(source: Any) -> bool:

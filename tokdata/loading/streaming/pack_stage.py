@@ -10,14 +10,15 @@ from tokdata.loading.lengths import real_lengths
 from tokdata.loading.packing.packer import Packer
 from tokdata.loading.streaming.flow import Buffer, Position, Request, Stage, rest_of
 from tokdata.loading.streaming.recipe import Recipe
-from tokdata.loading.streaming.walk import PACKS_AT_ONCE
 from tokdata.pipeline.encoded import Encoded
+from tokdata.planning.packs import PACKS_AT_ONCE
 
 _MOST_EMPTY_GROUPS = 100
 
 
 class PackStage(Stage):
     def __init__(self, documents: Stage, packer: Packer) -> None:
+        documents = documents.for_packs(packer)
         self._documents = documents.with_recipes(lambda recipe: replace(recipe, is_joined=True))
         self._packer, self.pipeline = packer, packer.pipeline
 

@@ -23,6 +23,9 @@ from tokdata.source.late import PartSelector, Select, search_files
 from tokdata.source.raw_rows import open_source
 from tokdata.source.selection import Selection
 
+_HELD_CHUNKS = 4
+"""Saved states depend on it."""
+
 
 class Portion(NamedTuple):
     columns: Columns
@@ -62,10 +65,22 @@ class Parts:
     def read(self, part: int, start: Bookmark | None = None) -> Iterator[Portion]:
         raise NotImplementedError
 
+    def first_portion(self) -> Portion | None:
+        """For a check of the source, which leaves it as it was."""
+        return next(self.read(0), None)
+
     def read_stretch(self, stretch: Stretch, start: Bookmark | None) -> Iterator[Portion]:
         """Only some of a part's rows. Unless a source knows better, it reads them all to find those."""
         for portion in self.read(stretch.part, start):
             yield portion._replace(rows=portion.rows[stretch.holds(portion.first + portion.rows)])
+
+    def can_seek(self) -> bool:
+        """Whether a small stretch of a part costs no more to read than its own size."""
+        return False
+
+    def held_if_small(self) -> "Parts":
+        """The same rows, for a reader that goes round them again and again."""
+        return self
 
     def divisible(self) -> "Parts":
         """The same rows in as many parts as can be read alone, for readers that each take only their own."""
@@ -115,29 +130,50 @@ class FileParts(Parts):
             first = file.first_row(part)
             rows = range(*(first + row for row in stretch.scaled(file.first_row(part + 1) - first)))
             return self._portions(file, part, start, rows) if rows else iter(())
-        lines = file.between(*stretch.scaled(file.size))
-        return self._portions(lines, part, start) if lines else super().read_stretch(stretch, start)
+        if file.can_be_divided:
+            return self._portions(file.between(*stretch.scaled(file.size)), part, start)
+        return super().read_stretch(stretch, start)
+
+    def can_seek(self) -> bool:
+        return bool(self._parts) and self._parts[0][0].can_be_divided
+
+    def held_if_small(self) -> Parts:
+        if sum(self.sizes) > _HELD_CHUNKS * limits.CHUNK_BYTES:
+            return self
+        held = _HeldParts([portion for part in range(len(self.sizes)) for portion in self.read(part)])
+        held.selection, held.names_files = self.selection, self.names_files
+        return held
 
 
-class TableParts(Parts):
-    """A source with rows by number, in parts of about a file's chunk."""
+class _HeldParts(Parts):
+    """Portions in memory, each as a part."""
 
-    def __init__(self, source: Any, select: Select, selection: Selection) -> None:
-        self._columns = self.head = columns = select(open_source(source), selection)
-        self.selection = columns.selection
-        self._rows = np.split(columns.rows, columns.stretch_edges(columns.rows, limits.CHUNK_BYTES))
-        self.sizes = [int(columns.weights(rows).sum()) for rows in self._rows]
-        self.row_counts = list(map(len, self._rows))
-        self.data = data_fingerprint(columns, columns.rows)
+    def __init__(self, portions: list[Portion]) -> None:
+        self._portions = [portion._replace(next=None) for portion in portions]
+        self.sizes = [int(portion.columns.weights(portion.rows).sum()) for portion in portions]
+        self.row_counts = [len(portion.rows) for portion in portions]
+
+    def can_seek(self) -> bool:
+        return True
 
     def read(self, part: int, start: Bookmark | None = None) -> Iterator[Portion]:
         return self.read_stretch(Stretch(part, 0, 1, 1), start)
 
     def read_stretch(self, stretch: Stretch, start: Bookmark | None) -> Iterator[Portion]:
-        rows = self._rows[stretch.part]
-        rows = rows[slice(*stretch.scaled(len(rows)))]
-        self._columns.check_unchanged(rows)
-        yield Portion(self._columns, rows)
+        portion = self._portions[stretch.part]
+        rows = portion.rows[slice(*stretch.scaled(len(portion.rows)))]
+        portion.columns.check_unchanged(rows)
+        yield portion._replace(rows=rows)
+
+
+class TableParts(_HeldParts):
+    """A source with rows by number, in parts of about a file's chunk."""
+
+    def __init__(self, source: Any, select: Select, selection: Selection) -> None:
+        self.head = columns = select(open_source(source), selection)
+        self.selection, self.data = columns.selection, data_fingerprint(columns, columns.rows)
+        edges = columns.stretch_edges(columns.rows, limits.CHUNK_BYTES)
+        super().__init__([Portion(columns, rows) for rows in np.split(columns.rows, edges)])
 
 
 class SomeParts(Parts):

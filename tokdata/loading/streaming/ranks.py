@@ -48,17 +48,20 @@ class SourceCheck:
         if not self._parts.has_one_reader:
             self._agree_on("")
         elif self._can_read_twice:
-            self._first_reading = _fingerprint(next(self._parts.read(0), None))
+            self._first_reading = _fingerprint(self._parts.first_portion())
 
     def begin_endless(self, options: str) -> None:
         """Likewise, where no reader need come to the source's first rows."""
-        if not self._parts.divisible().has_one_reader:
-            if not self._has_passed.values[0]:
-                self._options = options
-                self._agree_on("")
-        elif self._can_read_twice and not self._has_passed.values[0]:
+        if self._has_passed.values[0]:
+            return
+        parts = self._parts.divisible()
+        if parts is not self._parts:  # Which rows a shard has may differ between ranks, as after an unseeded shuffle.
+            self._agreement.check_same_rows(lambda: digest(options, _fingerprint(parts.first_portion())))
+            self._has_passed.values[0] = 1
+        elif self._can_read_twice:
             self.begin(options)
-            self.check_first_rows(next(self._parts.read(0), None))
+            if parts.has_one_reader:
+                self.check_first_rows(parts.first_portion())
 
     def check_first_rows(self, portion: Portion | None) -> None:
         """An iterable shows its rows only as it is read. None stands for one that gave no rows."""

@@ -19,6 +19,7 @@ from tokdata.planning.shares import equal_share, stretches_between
 from tokdata.planning.state import identity_of
 
 _ALONE = Place(rank=0, world_size=1, worker=0, workers=1)
+_PASSES_BEFORE_HOLDING = 2
 
 
 class SourceStage(Stage):
@@ -79,7 +80,9 @@ class SourceStage(Stage):
         for passes in count(start["passes"] if start else 0):
             # A rank's workers together have the same share however many they are.
             index = (rank + passes) % ranks * workers + (worker + passes // ranks) % workers
-            own = SomeParts(parts, equal_share(parts.sizes, index, ranks * workers))
+            if passes >= _PASSES_BEFORE_HOLDING:
+                parts = parts.held_if_small()
+            own = SomeParts(parts, equal_share(parts.sizes, index, ranks * workers, can_seek=parts.can_seek()))
             own.names_files |= ranks * workers > 1
             empty_passes += 1
             for items, position, _ in self._walk(request, own, seed_of(self.recipe.seed, passes, index), walked):

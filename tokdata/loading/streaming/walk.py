@@ -20,11 +20,12 @@ from tokdata.loading.streaming.parts import Portion
 from tokdata.loading.streaming.recipe import Recipe
 from tokdata.pipeline.encoded import Encoded
 from tokdata.planning.order import numbered, seed_of, shuffle
+from tokdata.planning.packs import PACKS_AT_ONCE
 from tokdata.planning.shares import GOLDEN_RATIO, Share, deal, runs_of
 from tokdata.source.files.file import Bookmark, Offset
 
 _RUNS_AT_ONCE = 8
-PACKS_AT_ONCE, _BYTES_A_TOKEN = 200, 4
+_BYTES_A_TOKEN = 4
 
 
 class _Mark(NamedTuple):
@@ -126,6 +127,11 @@ class Walk:
                 self._go_to_start(seeks=False)
                 has_sought = False
                 continue
+            if check not in (None, found) and not self._recipe.pipeline.is_deterministic:
+                raise ValueError(
+                    "Under BPE dropout a stream cannot make the same items again, so it cannot resume in the middle of "
+                    "an epoch. Start without the state and with another seed, or use a TokenizingDataset."
+                )
             if check not in (None, found):
                 raise ValueError(
                     "The state was saved with other data, with rows in another order, or under a transform that draws "

@@ -103,6 +103,10 @@ class File:
         """The fingerprint of the tokenizer that made its ids, if `tokdata encode` wrote it."""
         return self.mark["tokenizer"] if self.mark else None
 
+    @property
+    def holds_windows(self) -> bool:
+        return bool(self.mark and self.mark.get("windows"))
+
     @cached_property
     def cut_lengths(self) -> frozenset[int] | None:
         """If `tokdata encode` wrote it with no task: the length that it cut rows to, if it had one."""
@@ -157,9 +161,14 @@ class File:
         """The number of a part's first row, counted from the start of the file."""
         return 0
 
-    def between(self, start: int, stop: int) -> "File | None":
-        """The rows that begin within these bytes, as a file of their own. None if they cannot be found by seeking."""
-        return None
+    @property
+    def can_be_divided(self) -> bool:
+        """Whether the start of a row can be found by seeking."""
+        return False
+
+    def between(self, start: int, stop: int) -> "File":
+        """The rows that begin within these bytes, as a file of their own."""
+        raise NotImplementedError
 
     def chunks(
         self, wanted: Wanted = None, part: int | None = None, start: Bookmark | None = None
@@ -262,6 +271,7 @@ class Chunk(Table):
         self.bare_rows = rows.table.bare_rows
         self.rare = rows.table.rare
         self.default_text = file.default_text
+        self.holds_windows = file.holds_windows
         if file.tokenizer:
             self.tokenizers = frozenset([file.tokenizer])
 

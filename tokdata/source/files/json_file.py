@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tokdata.core.messages import excerpt, listing
 from tokdata.source.files import limits
-from tokdata.source.files.file import File, Offset, Rows, Wanted
+from tokdata.source.files.file import Offset, Rows, Wanted
 from tokdata.source.files.json_arrow import VaryingKeysError, check_faithful, parse_after_scan, parse_by_first_lines
 from tokdata.source.files.json_shape import has_tool_key
 from tokdata.source.files.squad import are_articles, questions_of
@@ -110,8 +110,9 @@ def _as_arrow_if_possible(values: Column) -> Column:
 class JsonFile(JsonLinesFile):
     """One document, or JSON Lines under the same ending, which is how `datasets` saves them."""
 
-    def between(self, start: int, stop: int) -> File | None:
-        return super().between(start, stop) if self._holds_lines else None
+    @property
+    def can_be_divided(self) -> bool:
+        return super().can_be_divided and self._holds_lines
 
     @cached_property
     def _holds_lines(self) -> bool:

@@ -81,9 +81,11 @@ class TextFile(File):
     _only_bytes: tuple[int, int] | None = None
     """Where its first line starts and its last one ends, if it stands for only some of the file's lines."""
 
-    def between(self, start: int, stop: int) -> File | None:
-        if not self._has_a_row_on_each_line or self.codec is not None or self.options.encoding != "utf-8":
-            return None
+    @property
+    def can_be_divided(self) -> bool:
+        return self._has_a_row_on_each_line and self.codec is None and self.options.encoding == "utf-8"
+
+    def between(self, start: int, stop: int) -> File:
         lines = copy.copy(self)
         with self.named_errors():
             lines._only_bytes = self._next_line_start(start), self._next_line_start(stop)
@@ -91,14 +93,18 @@ class TextFile(File):
             lines.path = f"{self.path} from byte {lines._only_bytes[0]}"
         return lines
 
+    @cached_property
+    def _first_row_start(self) -> int:
+        with self.opened() as (content, _):
+            return self._open_at_first_row(content)[2]
+
     def _next_line_start(self, position: int) -> int:
         """Where the first line of rows starts that does so at `position` or later."""
         if position >= self.size:
             return self.size
+        if position <= self._first_row_start:
+            return self._first_row_start
         with self.opened() as (content, _):
-            first_row = self._open_at_first_row(content)[2]
-            if position <= first_row:
-                return first_row
             # A start between the two bytes of a CRLF does no harm, since a blank line is no row.
             at = content.seek(position - 1)
             while more := content.read(_SEARCHED_AT_ONCE):

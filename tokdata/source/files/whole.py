@@ -92,6 +92,7 @@ class FileTable(Table):
 
         super().__init__(self._collect_names(), self._joined_column, unnamed=self._head.unnamed)
         self.default_text = self._head.default_text
+        self.holds_windows = any(file.holds_windows for file in files)
         self.tokenizers = frozenset(file.tokenizer for file in files if file.tokenizer)
         if any(map(self._is_mapped_in_place, files)):
             ranges = [(self._row_count(file), [file.stamp] if self._is_mapped_in_place(file) else []) for file in files]
