@@ -80,4 +80,5 @@ if rank == 0:
     model.save_pretrained(args.output)
     encoder.save_pretrained(args.output)
 if world_size > 1:
+    dist.barrier()  # No rank may exit while another is still working.
     dist.destroy_process_group()

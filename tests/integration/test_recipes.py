@@ -129,7 +129,7 @@ def test_preferences_saves_a_model_whose_margins_trl_agrees_with(recipe, llama):
 
 @pytest.mark.hub
 def test_embeddings_are_served_as_they_were_trained(recipe, bert):
-    ran = recipe("embeddings", "--model", bert, "--learning-rate", 0.01)
+    ran = recipe("embeddings", "--model", bert, "--learning-rate", 0.01, "--epochs", 15)
     model = ran["model"].cpu().eval()
 
     def scores_in_training(rows):
