@@ -5,11 +5,9 @@ from pathlib import Path
 
 import boto3
 import pytest
-from filelock import FileLock
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 from hypothesis.internal.constants_ast import Constants
-from numba.core.caching import IndexDataCacheFile
 
 from tests.helpers.servers import Servers
 from tests.helpers.shapes import config_text
@@ -38,20 +36,6 @@ def pytest_xdist_auto_num_workers(config):
     # torch's idle threads would otherwise spin on the cores that the other workers need.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-
-
-@pytest.fixture(autouse=True, scope="session")
-def kernels_saved_in_turn():
-    """numba gives a kernel's file the first free number, so two workers could give two signatures the same file."""
-    save = IndexDataCacheFile.save
-
-    def save_under_a_lock(cache, key, data):
-        with FileLock(f"{cache._index_path}.lock"):
-            save(cache, key, data)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(IndexDataCacheFile, "save", save_under_a_lock)
-        yield
 
 
 @pytest.fixture(autouse=True)

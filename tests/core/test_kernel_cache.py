@@ -1,10 +1,14 @@
 """Machine code on disk is reused until any source that went into it changes."""
 
 import os
+import runpy
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
+
+from filelock import FileLock
 
 import tokdata
 
@@ -47,3 +51,16 @@ def test_an_edit_to_a_helper_or_a_constant_in_another_file_recompiles_a_kernel(t
     assert result_and_cache_hits() == (15, 0)
     (added / "helper.py").write_text(HELPER.replace("value * FACTOR", "value + FACTOR"))
     assert result_and_cache_hits() == (8, 0)
+
+
+def test_processes_take_turns_to_save_a_kernel(tmp_path):
+    (tmp_path / "doubling.py").write_text("from tokdata.core.jit import kernel\n@kernel\ndef twice(x): return 2 * x")
+    twice = runpy.run_path(str(tmp_path / "doubling.py"), run_name="__main__")["twice"]
+    index = Path(twice._cache._cache_file._index_path)
+    with ThreadPoolExecutor(1) as other:
+        with FileLock(f"{index}.lock"):
+            compiling = other.submit(twice, 2)
+            assert not wait([compiling], timeout=1).done
+            assert not index.exists()
+        assert compiling.result() == 4
+    assert index.exists()
