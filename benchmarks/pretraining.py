@@ -20,7 +20,7 @@ import orjson
 import pyarrow as pa
 import torch
 from huggingface_hub import hf_hub_download
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 from benchmarks.cells import HUB, arrow_path
 from benchmarks.tables import print_header, print_row
@@ -56,21 +56,40 @@ def dataset(path):
     return lambda: loader_of(blocks, shuffle=True)
 
 
-def bare_slices(path):
-    """What nanoGPT does: only the ids, as one int64 tensor."""
+def mapped_ids(path):
     ids = np.asarray(np.memmap(max(Path(path).glob("*.bin"), key=os.path.getsize), np.uint16, "r"))
-    ids.max()  # The dataset too has read every id once.
+    ids.max()  # This brings every page in, and is not timed.
+    return ids[: len(ids) // LENGTH * LENGTH].reshape(-1, LENGTH)
+
+
+class Slices(Dataset):
+    def __init__(self, blocks):
+        self.blocks = blocks
+
+    def __len__(self):
+        return len(self.blocks)
+
+    def __getitem__(self, index):
+        return {"input_ids": torch.from_numpy(self.blocks[index].astype(np.int64))}
+
+
+def slices_in_a_loader(path):
+    slices = Slices(mapped_ids(path))
+    return lambda: DataLoader(slices, batch_size=BATCH_SIZE, shuffle=True)
+
+
+def slices_in_a_loop(path):
+    blocks = mapped_ids(path)
 
     def batches():
-        starts = np.random.default_rng(0).permutation(len(ids) // LENGTH) * LENGTH
-        for at in range(0, len(starts), BATCH_SIZE):
-            rows = [ids[start : start + LENGTH] for start in starts[at : at + BATCH_SIZE]]
-            yield {"input_ids": torch.from_numpy(np.stack(rows).astype(np.int64))}
+        order = np.random.default_rng(0).permutation(len(blocks))
+        for at in range(0, len(order), BATCH_SIZE):
+            yield {"input_ids": torch.from_numpy(blocks[order[at : at + BATCH_SIZE]].astype(np.int64))}
 
     return batches
 
 
-def litdata(path, *, parallelism, **runtime):
+def litdata(path, **runtime):
     """It takes rows by number, so the file is parsed first. It makes no labels, and does not shuffle here."""
     import fastokens
     from litdata.pipeline import Pipeline
@@ -82,7 +101,7 @@ def litdata(path, *, parallelism, **runtime):
         with open(path, "rb") as file:
             texts = [orjson.loads(line)["text"] for line in file]
         pipeline = Pipeline.from_dataset(texts, shuffle=False, **runtime)
-        pipeline = pipeline.tokenize(tokenizer, eos_token_id=END, parallelism=parallelism)
+        pipeline = pipeline.tokenize(tokenizer, eos_token_id=END)
         return pipeline.pack(LENGTH).batch(BATCH_SIZE)
 
     return batches
@@ -91,11 +110,15 @@ def litdata(path, *, parallelism, **runtime):
 RAW = {
     "tokdata, shuffled stream": stream,
     "tokdata, mix of three streams": mixed_streams,
-    "litdata, one lane": partial(litdata, parallelism=1, num_lanes=1),
-    "litdata, two tokenizing threads": partial(litdata, parallelism=2, num_lanes=1),
-    "litdata, two workers": partial(litdata, parallelism=1, num_lanes=2, num_workers=2, runner="thread"),
+    "litdata, one lane": partial(litdata, num_lanes=1),
+    "litdata, two workers": partial(litdata, num_lanes=2, num_workers=2, runner="thread"),
 }
-ENCODED = {"tokdata, dataset": dataset, "tokdata, shuffled stream": stream, "bare slices": bare_slices}
+ENCODED = {
+    "tokdata, dataset": dataset,
+    "tokdata, shuffled stream": stream,
+    "bare slices, in a `DataLoader`": slices_in_a_loader,
+    "bare slices, in a plain loop": slices_in_a_loop,
+}
 
 
 def run_once(name, path):
@@ -117,7 +140,7 @@ def compare(names, paths):
     speeds = {(name, column): [] for name in names for column in paths}
     for _ in range(RUNS):
         for name, column in speeds:
-            if name != "bare slices" or "Megatron" in column:
+            if "tokdata" in name or "Megatron" in column:
                 command = [sys.executable, "-m", "benchmarks.pretraining", name, str(paths[column])]
                 speeds[name, column].append(float(subprocess.check_output(command)))
     print_header("blocks from", *paths)

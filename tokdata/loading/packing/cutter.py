@@ -53,10 +53,11 @@ class Cutter:
         """A block of the pieces between each two edges. A block's pieces must lie back to back."""
         if self._packer:
             return self._packer.rows_of(pieces, edges)
-        planes = {
-            name: plane.within(np.stack([plane.bounds[edges[:-1], 0], plane.bounds[edges[1:] - 1, 1]], axis=1))
-            for name, plane in pieces.templated.planes.items()
-        }
+        planes = {}
+        for name, plane in pieces.templated.planes.items():
+            bounds = plane.bounds.take(edges[:-1], axis=0)
+            bounds[:, 1] = plane.bounds[:, 1].take(edges[1:] - 1)
+            planes[name] = plane.within(bounds)
         if not self._is_masked:
             planes.setdefault("labels", planes[IDS])
         if (lengths_of(planes[IDS].bounds) < self.length).any():

@@ -29,7 +29,8 @@ def pieces_of(documents: Encoded, plan: PackPlan, lengths: Array) -> Encoded:
 def listed_row_data(pieces: Encoded, edges: Array) -> RowData:
     """For rows that are each made of the pieces between two edges. In each kept column, a row has its pieces' list."""
     rows, row_data = pieces.sequences.rows, pieces.row_data
-    row_data.check_unchanged(rows)
+    if row_data.kept:
+        row_data.check_unchanged(rows)
     numbers = row_data.numbers_of(rows)
     columns = {name: column.take(rows) for name, column in row_data.kept.items()} | {SOURCE_ROW: numbers.tolist()}
     kept: dict[str, ColumnPicker] = {name: ListPicker(values, edges.tolist()) for name, values in columns.items()}
