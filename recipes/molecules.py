@@ -41,18 +41,16 @@ scale = {"value_mean": table["value"].mean(), "value_std": table["value"].std()}
 table["scaled"] = (table["value"] - scale["value_mean"]) / scale["value_std"]
 
 # The bundled config has no "." for salts and lacks the letters of many metals. The report finds them all.
-report = TokenizingDataset(table, args.tokenizer, text="smiles").report()
-missing = [entry["text"] for entry in report.to_dict()["unknown"]["texts"]]
+missing = TokenizingDataset(table, args.tokenizer, text="smiles").report().missing_tokens
 print("The config lacks", missing)
 
 # A random spelling can turn a bond round or need more ring numbers, so those characters are added too.
 encoder = Encoder(args.tokenizer, add_tokens=[*missing, *"<>/\\@%0123456789"], max_length=512, padding="longest")
 
 # Training sees a new spelling of a molecule each time. The test set keeps one, and shares no scaffold with it.
-plain = TokenizingDataset(table, encoder, text="smiles", labels="scaled")
-augmented = TokenizingDataset(table, encoder, text="smiles", labels="scaled", transform=random_smiles)
-train, test = plain.split(0.9, groups="scaffold")
-train = augmented.select(train.rows)
+dataset = TokenizingDataset(table, encoder, text="smiles", labels="scaled", transform=random_smiles)
+train, test = dataset.split(0.9, groups="scaffold")
+test = test.without_transform()
 
 sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
 config = BertConfig(vocab_size=encoder.vocab_size, pad_token_id=encoder.pad_id, num_labels=1, **sizes, **scale)

@@ -28,14 +28,14 @@ from tokdata.pipeline.encoded import Encoded
 from tokdata.pipeline.likeness import with_classes
 from tokdata.pipeline.pipeline import Pipeline
 from tokdata.pipeline.task import Task
-from tokdata.pipeline.transforming import select_transformed
+from tokdata.pipeline.transforming import select_transformed, untransformed_source
 from tokdata.planning.ranks import is_distributed, tokens_decide_the_items
 from tokdata.planning.splits import checked_fractions, plan_split
 from tokdata.planning.state import identity_of
 from tokdata.report.figures import data_figures
 from tokdata.report.report import Report
 from tokdata.report.view.rules import rules_html
-from tokdata.source.base_table import matching
+from tokdata.source.base_table import Table, matching
 from tokdata.source.categories import numbered_values
 from tokdata.source.files.find import find_files, names_files
 from tokdata.source.files.whole import FileTable
@@ -93,6 +93,9 @@ class TokenizingDataset(DocumentDataset):
         pipeline, selection = configured(tokenizer, rules, task, selection)
         limit = pipeline.settings.max_row_bytes
         table = FileTable(find_files(source, limit, downloads=True)) if names_files(source) else open_source(source)
+        self._open(pipeline, table, selection)
+
+    def _open(self, pipeline: Pipeline, table: Table, selection: Selection) -> None:
         self._columns = columns = pipeline.select(table, selection)
         self._source = SourceColumns(table, columns)
         self._pipeline = pipeline = with_classes(pipeline, columns.classes)
@@ -294,6 +297,22 @@ class TokenizingDataset(DocumentDataset):
         own = self._copy_with(self._pipeline.with_task(replace(task, fixed=True)))
         own._reader = self._reader.under(own._pipeline)
         return own
+
+    def without_transform(self) -> "TokenizingDataset":
+        """The same rows as the source has them, so that a validation set is not augmented.
+
+        >>> doubled = TokenizingDataset(["a", "b"], "wordlevel", transform=lambda row: {"text": row["text"] + " a"})
+        >>> doubled.select([1]).without_transform()[0]["input_ids"].tolist()
+        [6]
+        """
+        whole = object.__new__(TokenizingDataset)
+        whole._open(self._pipeline, *untransformed_source(self._columns))
+        if whole.classes != self.classes:
+            raise ValueError("The transform makes this dataset's classes, so its labels would mean others without it.")
+        rows = self.rows
+        if self._pipeline.makes_windows:  # A row may now have another number of them.
+            return whole.select(np.isin(whole.rows, rows))
+        return whole.select(whole.rows.searchsorted(rows[np.isin(rows, whole.rows)]))
 
     def _copy_with(self, pipeline: Pipeline) -> "TokenizingDataset":
         own = copy.copy(self)

@@ -95,7 +95,7 @@ def test_molecules_are_read_whole_split_by_scaffold_augmented_and_served(recipe,
     assert not set(table["scaffold"].iloc[train.rows]) & set(table["scaffold"].iloc[test.rows])
     spellings = [len({encoder.decode(part[0]["input_ids"]) for _ in range(20)}) for part in (train, test)]
     assert spellings[0] > spellings[1] == 1
-    respelled = {encoder.decode(ran["augmented"][299]["input_ids"]) for _ in range(40)}
+    respelled = {encoder.decode(ran["dataset"][299]["input_ids"]) for _ in range(40)}
     assert {("->" in smiles, "<-" in smiles) for smiles in respelled} == {(True, False), (False, True)}
     assert ran["error"] < ran["baseline"]
     trained = ran["model"].cpu().eval()(**encoder(ran["molecules"])).logits[:, 0]

@@ -206,3 +206,21 @@ def test_fixed_masks_fix_a_random_transform_too():
     valid = train.with_fixed_masks()
     assert valid[0]["input_ids"].tolist() == valid[0]["input_ids"].tolist()
     assert len({tuple(train[0]["input_ids"].tolist()) for _ in range(4) if valid[0]}) > 1
+
+
+@pytest.mark.parametrize("labels", ["y", list(range(6))], ids=["by name", "by value"])
+def test_a_validation_set_without_the_transform(labels):
+    rows = {"text": ["a", "b", "ab"] * 2, "y": list(range(6))}
+    dataset = TokenizingDataset(rows, "wordlevel", labels=labels, transform=lambda row: {"text": "a a a"})
+    valid = dataset.select([4, 2, 4]).without_transform()
+    batch = valid.collate(valid[:])
+    assert (batch["input_ids"].tolist(), batch["labels"].tolist()) == ([[6], [7], [6]], [4, 2, 4])
+    assert dataset.collate(valid[:])["input_ids"].tolist() == [[6], [7], [6]]
+    with pytest.raises(ValueError, match="has no transform"):
+        valid.without_transform()
+
+
+def test_a_row_has_its_own_windows_without_the_transform():
+    options = {"max_length": 2, "return_overflowing_tokens": True, "transform": lambda row: {"text": "a"}}
+    valid = TokenizingDataset(["a", "b b b"], "wordlevel", **options).select([1]).without_transform()
+    assert [item["input_ids"].tolist() for item in valid] == [[6, 6], [6]]

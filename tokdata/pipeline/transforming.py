@@ -78,6 +78,16 @@ def select_transformed(
     return replace(selected, row_data=selected.row_data._replace(numbers=rows))
 
 
+def untransformed_source(columns: Columns) -> tuple[Table, Selection]:
+    """What selects the same columns with no `transform=`."""
+    if columns.raw is None or columns.selection.transform is None:
+        raise ValueError("This dataset has no transform=.")
+    selection = replace(columns.selection, transform=None, is_sampled=False)
+    if columns.raw.given_labels is not None:
+        selection = replace(selection, labels=columns.raw.given_labels)
+    return columns.raw.table, selection
+
+
 def transformed_values(columns: Columns, wanted: str, argument: str, rows: Array) -> list[Any]:
     """One column of some rows, from one draw of the transform."""
     assert columns.raw is not None

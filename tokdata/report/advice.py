@@ -91,14 +91,23 @@ def _on_outer_whitespace(pipeline: Pipeline, columns: Columns, survey: Survey) -
         yield transform, "strips outer whitespace that has no token; do the same to the text when you serve the model"
 
 
-def _on_lost_characters(figures: dict[str, Any], pipeline: Pipeline, survey: Survey) -> Advice:
+def _lost_characters(figures: dict[str, Any], pipeline: Pipeline, survey: Survey) -> list[str]:
     entries = [*figures["unknown"]["texts"], *figures["vanished"]["texts"]]
     # A whole word is no candidate, since an added token is also found inside longer words.
     lost = [entry["text"] for entry in entries if len(entry["text"]) == 1]
     lost = [char for char in lost if not survey.whitespace.is_only_outer(char)]
     if isinstance(pipeline.task, WordLabels):  # The spaces between its words are the report's own.
         lost = [char for char in lost if char != " "]
-    new_tokens = tokens_to_add(pipeline.engine, lost)
+    return lost
+
+
+def missing_tokens(figures: dict[str, Any], pipeline: Pipeline, survey: Survey) -> list[str]:
+    """What `add_tokens=` must add for the lost characters to be spelt."""
+    return list(tokens_to_add(pipeline.engine, _lost_characters(figures, pipeline, survey)))
+
+
+def _on_lost_characters(figures: dict[str, Any], pipeline: Pipeline, survey: Survey) -> Advice:
+    lost, new_tokens = _lost_characters(figures, pipeline, survey), figures["missing_tokens"]
     tokens = with_added_tokens(pipeline.rules, new_tokens)
     if new_tokens and survey.is_no_worse_with({"add_tokens": tokens}):
         share = f"{len(new_tokens):,} of the {len(lost):,}" if len(new_tokens) < len(lost) else "the"

@@ -15,7 +15,7 @@ from tokdata.pipeline.pipeline import Pipeline
 from tokdata.planning.batches import Options, plan
 from tokdata.planning.order import numbered
 from tokdata.planning.packs import plan_packs
-from tokdata.report.advice import advice_on
+from tokdata.report.advice import advice_on, missing_tokens
 from tokdata.report.survey import DOUBLED, EMPTY, OUTER_SPACE, SPECIAL, UNKNOWN, VANISHED, Survey
 from tokdata.report.view.rules import rules_of
 from tokdata.report.vocabulary import unreachable_tokens
@@ -148,5 +148,6 @@ def data_figures(
         figures["lengths"]["output"] = layouts[shown].output.ids_name
     with warnings.catch_warnings():  # Some advice is tried out first.
         warnings.simplefilter("ignore", TokdataWarning)
+        figures["missing_tokens"] = missing_tokens(figures, pipeline, survey)
         advice = list(advice_on(figures, pipeline, columns, survey))
     return figures | {"advice": [{"argument": argument, "why": why} for argument, why in advice]}

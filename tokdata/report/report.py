@@ -15,6 +15,11 @@ class Report:
     def __init__(self, figures: dict[str, Any]) -> None:
         self._figures = figures
 
+    @property
+    def missing_tokens(self) -> list[str]:
+        """The characters of the data that the tokenizer cannot spell, ready for `add_tokens=`."""
+        return list(self._figures.get("missing_tokens", ()))
+
     def to_dict(self) -> dict[str, Any]:
         """Every figure, as plain values that JSON can hold."""
         return copy.deepcopy(self._figures)

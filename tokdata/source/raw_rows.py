@@ -38,7 +38,7 @@ class RawRows:
 
         `text_columns` stay as they were typed, even in a CSV file where each of their cells reads as a number.
         """
-        self._table, self.names = table, table.names
+        self.table, self.names, self.given_labels = table, table.names, labels
         self._labels = {} if labels is None else {"labels": ColumnPicker(labels)}
         self._dataset = table.dataset if isinstance(table, DatasetWithTransform) else None
         self._columns: dict[str, ColumnPicker] = {}
@@ -50,7 +50,7 @@ class RawRows:
     @property
     def sizes(self) -> dict[str, int]:
         """The number of rows in each column, by words that say where it is."""
-        sizes = {self._table.where(name): len(column) for name, column in self._columns.items()}
+        sizes = {self.table.where(name): len(column) for name, column in self._columns.items()}
         if self._dataset is not None:
             sizes[""] = len(self._dataset)
         if self._labels:
@@ -81,7 +81,7 @@ class RawRows:
 
     def classes(self, name: Any) -> list[str] | None:
         """The class names that the source declares for a column."""
-        return self._table.classes(name) if name in self.names else None
+        return self.table.classes(name) if name in self.names else None
 
     def is_unchanged(self, name: Any, rows: Array, values: Column) -> bool:
         """Whether the source has these very values in a column."""

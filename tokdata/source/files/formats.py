@@ -44,8 +44,9 @@ def reader_of(path: AnyPath, options: ReadingOptions) -> type[File]:
         if path.suffix.lower() == ".zip":
             remedy = repr(f"zip://train.csv::{path}")
         raise ValueError(
-            f"{path} does not end in one of {' '.join(_READERS)}, with or without {' '.join(CODECS)}. If it holds one "
-            f"of those formats, say which, as in {remedy}. Otherwise load it with `datasets` or pandas, and pass that."
+            f"{path} does not end in one of {' '.join(_READERS)}, with or without {' '.join(CODECS)}, and is no "
+            f"uncompressed Megatron .bin or .idx. If it holds one of those formats, say which, as in {remedy}. "
+            "Otherwise load it with `datasets` or pandas, and pass that."
         )
     if needless := sorted(options.given().keys() - {"format", *reader.takes_options}):
         raise ValueError(f"{needless[0]}= does not apply to the format of {path}. Leave it out, or pass format= too.")
