@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from tests.helpers.checks import batches, lists
-from tokdata import Collator, Completion, TokenizingDataset, TokenizingStream
+from tokdata import Collator, Completion, Encoder, TokenizingDataset, TokenizingStream
 from tokdata.source import text_template
 
 ROWS = [{"title": f"é{{{row}}}", "body": "a b " * row, "year": 2000 + row} for row in range(20)]
