@@ -1,7 +1,7 @@
 """The dataset whose items have numbers, for `DataLoader` and `Trainer`."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, SupportsIndex, Unpack
@@ -258,7 +258,8 @@ class TokenizingDataset(DocumentDataset):
         rows, first_items, places = np.unique(self._reader.rows, return_index=True, return_inverse=True)
         strata = group_numbers = None
         if stratify is not None:
-            strata = strata_of(self._values_by_row(stratify, "stratify", rows, first_items), fractions)
+            values = self._values_by_row(stratify, "stratify", rows, first_items)
+            strata = strata_of(values, fractions, has_groups=groups is not None)
         if groups is not None:
             group_numbers = numbered_values(self._values_by_row(groups, "groups", rows, first_items))
         parts = plan_split(len(rows), fractions, seed, strata, group_numbers)[places]
@@ -266,6 +267,9 @@ class TokenizingDataset(DocumentDataset):
 
     def _values_by_row(self, given: Any, argument: str, rows: Array, first_items: Array) -> Column:
         """`first_items` has an item for each of `rows`."""
+        labels = self._columns.selection.labels
+        if isinstance(given, list | tuple) and isinstance(labels, list | tuple) and _are_same_names(given, labels):
+            given = self.labels
         if isinstance(given, str):
             names_the_labels = given == self._columns.selection.labels or (
                 given == "labels" and not matching(self._columns.names, given)
@@ -336,3 +340,7 @@ class TokenizingDataset(DocumentDataset):
 
     def _repr_html_(self) -> str:
         return rules_html(f"TokenizingDataset of {len(self):,} items, {self._pipeline.config.name}", self._pipeline)
+
+
+def _are_same_names(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    return len(first) == len(second) and all(isinstance(name, str) for name in first) and list(first) == list(second)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +30,12 @@ class CollatedDataset(Indexed):
     @property
     def encoder(self) -> Encoder:
         return self.collate.encoder
+
+    def split(self, *arguments: Any, **options: Any) -> Any:
+        raise TypeError(
+            "Packs, blocks and mixes may hold one document in several items, so a validation set made of them could "
+            "have been trained on. Split the documents first, and then pack, cut or mix each part."
+        )
 
 
 class DocumentDataset(CollatedDataset):

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, NoReturn, Unpack
 
 from torch.utils.data import IterableDataset, get_worker_info
 
@@ -158,6 +158,11 @@ class TokenizingStream(IterableDataset[StreamItem]):
         """A stream of blocks, as `TokenizingDataset.blocks` makes them. Each worker's last block is padded."""
         options = length, separate_documents, return_flash_attn_kwargs, allow_cross_document_attention
         return self._derived(BlockStage(self._stage, Cutter(self._stage.document_pipelines(), *options)), [self])
+
+    def split(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise TypeError(
+            "A stream cannot be split. Keep some files for validation, and make a TokenizingDataset of those."
+        )
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's order. Without this, each pass is the next epoch."""

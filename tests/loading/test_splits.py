@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from tests.helpers.checks import batches, lists
-from tokdata import CausalLM, Collator, TokenBatchSampler, TokenizingDataset
+from tokdata import CausalLM, Collator, TokenBatchSampler, TokenizingDataset, TokenizingStream
 
 WINDOWS = {"max_length": 3, "stride": 1, "return_overflowing_tokens": True}
 
@@ -167,3 +167,28 @@ def test_lists_of_classes_become_multi_hot_rows():
 def test_lists_of_classes_that_are_refused(labels, classes, message):
     with pytest.raises(ValueError, match=message):
         TokenizingDataset({"text": ["a", "b"], "y": labels}, "wordlevel", labels="y", classes=classes)
+
+
+def test_groups_and_a_matrix_of_labels_with_gaps():
+    random = np.random.default_rng(0)
+    matrix = np.where(random.random((4000, 12)) < 0.17, np.nan, random.random((4000, 12)) < np.linspace(0.02, 0.2, 12))
+    columns = {f"assay {number}": column for number, column in enumerate(matrix.T)}
+    dataset = TokenizingDataset({"text": ["a"] * 4000, **columns}, "wordlevel", labels=list(columns), on_missing="keep")
+    groups = (random.random(4000) ** 3 * 1500).astype(int)
+    for stratify in ("labels", list(columns)):
+        parts = dataset.split([0.8, 0.1, 0.1], stratify=stratify, groups=groups)
+        assert list(map(len, parts)) == pytest.approx([3200, 400, 400], rel=0.05)
+        assert np.nansum(parts[2].labels, axis=0) / np.nansum(matrix, axis=0) == pytest.approx(0.1, abs=0.025)
+
+
+def test_groups_and_classes_that_are_mostly_rare():
+    parts = TokenizingDataset(["a"] * 900, "wordlevel").split(
+        0.9, stratify=np.arange(900) // 2, groups=np.arange(900) // 3
+    )
+    assert list(map(len, parts)) == [810, 90]
+
+
+def test_what_cannot_be_split_says_what_to_do():
+    for data in (TokenizingStream(["a"], "wordlevel"), TokenizingDataset(["a"], "wordlevel").pack(4)):
+        with pytest.raises(TypeError, match="validation"):
+            data.split(0.5)

@@ -72,9 +72,16 @@ def chosen_items(indices: Any, count: int) -> Array:
     return items.astype(np.int64) % max(count, 1)
 
 
-def strata_of(column: Column, fractions: list[float]) -> Array:
+def strata_of(column: Column, fractions: list[float], *, has_groups: bool) -> Array:
     """Classes are kept apart as they are, and fractional numbers by their size."""
     numbers = as_numbers(column)
     if numbers is None:
         return numbered_values(column)
-    return strata_of_numbers(numbers, fractions) if numbers.ndim == 1 else numbered_rows(numbers)
+    if numbers.ndim == 1:
+        return strata_of_numbers(numbers, fractions)
+    if not has_groups:
+        return numbered_rows(numbers)
+    # Most rows of a matrix are too rare to be balanced as classes, so each column's high values are.
+    matrix = np.ma.masked_invalid(numbers.reshape(len(numbers), -1))
+    is_high: Array = (matrix > matrix.mean(axis=0)).filled(False)
+    return is_high

@@ -6,7 +6,7 @@ from numbers import Real
 import numpy as np
 
 from tokdata.core.jit import kernel
-from tokdata.core.ragged import Array
+from tokdata.core.ragged import Array, bounds_of
 
 _LARGE_GROUP = 1 / 20
 """A group is placed early if it has more than this share of the smallest part's rows."""
@@ -26,13 +26,16 @@ def checked_fractions(fractions: float | Iterable[float]) -> list[float]:
 
 
 def plan_split(count: int, fractions: list[float], seed: int, strata: Array | None, groups: Array | None) -> Array:
-    """For each of `count` rows, the number of its part. `strata` and `groups` number each row's class and group."""
+    """For each of `count` rows, the number of its part. `strata` and `groups` number each row's class and group.
+
+    With groups, `strata` may instead be a matrix that says which of several labels each row has.
+    """
     sizes = np.diff([0, *(round(share * count) for share in np.cumsum(fractions[:-1]).tolist()), count])
     if not sizes.all():
         raise ValueError(f"Splitting {count} rows into the fractions {fractions} would leave one dataset empty.")
     random = np.random.RandomState(seed)
     if groups is not None:
-        return _by_groups(sizes, np.zeros(count, np.int64) if strata is None else strata, groups, random)
+        return _by_groups(sizes, *_memberships(sizes, strata), groups, random)
     order = random.permutation(count)
     turns = np.repeat(np.arange(len(sizes)), sizes)
     if strata is not None:
@@ -77,17 +80,30 @@ def _place_groups(strata: Array, bounds: Array, wanted: Array, held: Array, coun
             counts[stratum] = 0
 
 
-def _by_groups(sizes: Array, strata: Array, groups: Array, random: np.random.RandomState) -> Array:
+def _memberships(sizes: Array, strata: Array | None) -> tuple[Array, Array]:
+    """Pairs of a row and a class that it is in, for the classes that are to be balanced."""
+    count = sizes.sum()
+    if strata is None:
+        return np.arange(count), np.zeros(count, np.int64)
+    if strata.ndim == 2:  # The class of all rows keeps the parts' sizes right.
+        rows, classes = np.nonzero(np.column_stack([np.ones(count, np.bool_), strata]))
+        return rows, classes
+    # A class with less than a row for the smallest part would always go to the largest, so such classes count as one.
+    _, classes, class_sizes = np.unique(strata, return_inverse=True, return_counts=True)
+    return np.arange(count), np.where(class_sizes[classes] * sizes.min() < count, -1, classes)
+
+
+def _by_groups(sizes: Array, rows: Array, strata: Array, groups: Array, random: np.random.RandomState) -> Array:
     _, groups, group_sizes = np.unique(groups, return_inverse=True, return_counts=True)
     _, strata, stratum_sizes = np.unique(strata, return_inverse=True, return_counts=True)
     # Large groups go first, so that the small ones can make up the right sizes.
     noise = random.uniform(0.5, 1, len(group_sizes))
     order = np.argsort(-noise * np.where(group_sizes > _LARGE_GROUP * sizes.min(), group_sizes, 0.5), kind="stable")
-    ends = group_sizes.cumsum()
-    bounds = np.column_stack([ends - group_sizes, ends])[order]
+    bounds = bounds_of(np.bincount(groups[rows]))[order]
     wanted = np.outer(sizes / sizes.sum(), stratum_sizes)
     placed, counts = np.empty(len(order), np.int64), np.zeros(len(stratum_sizes), np.int64)
-    _place_groups(strata[np.argsort(groups, kind="stable")], bounds, wanted, np.zeros_like(wanted), counts, placed)
+    strata = strata[np.argsort(groups[rows], kind="stable")]
+    _place_groups(strata, bounds, wanted, np.zeros_like(wanted), counts, placed)
     if len(np.unique(placed)) < len(sizes):
         raise ValueError(
             f"These rows form {len(order):,} groups, the largest of {group_sizes.max():,} rows, and keeping each whole "
