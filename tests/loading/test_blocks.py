@@ -205,3 +205,11 @@ def test_blocks_of_encoded_windows_are_refused(tmp_path, kind):
     assert CliRunner().invoke(app, [*command, "--max-length", "3", "--windows", "--stride", "1"]).exit_code == 0
     with pytest.raises(ValueError, match="without --windows"):
         list(kind(tmp_path / "out", "wordlevel", task=CausalLM()).blocks(4))
+
+
+def test_an_encoded_corpus_takes_tokens_that_are_added_later(tmp_path):
+    command = ["encode", "wordlevel", write(tmp_path / "a.txt", ["a b"]), "--out", str(tmp_path / "out")]
+    assert CliRunner().invoke(app, command).exit_code == 0
+    assert TokenizingDataset(tmp_path / "out", "wordlevel", add_tokens=["<new>"])[0]["input_ids"].tolist() == [5, 6]
+    with pytest.raises(ValueError, match="another tokenizer"):
+        TokenizingDataset(tmp_path / "out", "smiles", add_tokens=["<new>"])

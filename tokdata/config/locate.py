@@ -48,6 +48,8 @@ class Config(NamedTuple):
     """The rules of the encoder that was saved, if `save_pretrained` wrote the files."""
     undeclared: str | None = None
     """The text of tokenizer.json, if the files beside it have changed the library."""
+    before_add_tokens: str | None = None
+    """The text of the config before `add_tokens=` changed it, if that has."""
 
 
 def load_config(tokenizer: object, split_special_tokens: bool | None, revision: str | None = None) -> Config:

@@ -18,6 +18,8 @@ def overridden(config: Config, rules: Rules) -> Config:
     named = named_in_rules(rules).values()
     new = [token for token in rules.get("add_tokens") or () if library.id_of(token) is None]
     tokens = [new_token(token, special=token in named or is_conventional(token)) for token in new]
+    if tokens and config.before_add_tokens is None:
+        config = config._replace(before_add_tokens=library.config)
     library = with_added_tokens(library, tokens)
     if rules.get("strip_whitespace"):
         library = _stripping(library)

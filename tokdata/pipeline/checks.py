@@ -34,11 +34,13 @@ def check_vocabulary(config: Config) -> None:
 def check_tokenizer(fingerprints: frozenset[str], config: Config) -> None:
     if not fingerprints or fingerprints == {tokenizer_fingerprint(config.library)}:
         return
-    # What a folder declares changes how text is read, but not what an id of its tokenizer.json means.
-    if config.undeclared is None or fingerprints != {tokenizer_fingerprint(Library(config.undeclared, False))}:
+    # Neither what a folder declares nor a token that is appended changes what an id of its tokenizer.json means.
+    earlier = filter(None, [config.undeclared, config.before_add_tokens])
+    if not any(fingerprints == {tokenizer_fingerprint(Library(text, False))} for text in earlier):
         raise ValueError(
-            f"The source was encoded with another tokenizer than {config.name}, so its ids would mean other tokens. "
-            "Pass the tokenizer that `tokdata encode` was given, or encode the text again."
+            f"The source was encoded with another tokenizer than {config.name}, so its ids could mean other tokens. "
+            "Pass the tokenizer that `tokdata encode` was given, with any new tokens in add_tokens=, or encode the "
+            "text again."
         )
 
 
@@ -64,7 +66,8 @@ def check_ids(ids: Tokens, library: Library, settings: Settings, *, by_sample: b
     if limit and not limit.set_by_file and longest > settings.padding.width(limit.max_length):
         raise ValueError(
             f"Row {number(lengths_of(ids.bounds).argmax())} already holds {longest} input_ids, and such rows are "
-            f"never cut. Apply max_length={limit.max_length} where the text is tokenized."
+            f"never cut. Apply max_length={limit.max_length} where the text is tokenized, or leave it out and use "
+            "blocks."
         )
 
 
