@@ -52,7 +52,7 @@ Separator = Annotated[str | None, typer.Option(help="The character between cells
 Quotes = Annotated[bool | None, typer.Option(help="Whether quotes enclose cells.", rich_help_panel=_READING)]
 Encoding = Annotated[str, typer.Option(help="The text encoding.", rich_help_panel=_READING)]
 InputFormat = Annotated[
-    str | None, typer.Option(help="The ending that the files should have had, such as tsv.", rich_help_panel=_READING)
+    str | None, typer.Option(help="The ending that the files should have had, or document.", rich_help_panel=_READING)
 ]
 Decimal = Annotated[str | None, typer.Option(help="The decimal mark.", rich_help_panel=_READING)]
 SkipLines = Annotated[int, typer.Option(help="Lines to leave out at the start of each file.", rich_help_panel=_READING)]

@@ -423,3 +423,22 @@ def test_the_header_of_a_joined_file_is_no_row(read, tmp_path, start):
 def test_joined_classes_are_told_to_be_a_list(read, tmp_path, cell):
     with pytest.raises(ValueError, match="Write several classes as a list"):
         read(save(tmp_path, "a.tsv", f"text\ty\na\t{cell}\n"), labels="y", classes=[3, 12])
+
+
+@pytest.mark.usefixtures("small_chunks")
+@pytest.mark.parametrize("kind", [TokenizingDataset, TokenizingStream])
+def test_each_whole_file_as_a_row(tmp_path, kind):
+    for name, content in {
+        "a.py": b"a\r\n\r\nb\r\n" * 30,
+        "b.py": b"",
+        "c.py": b" \n",
+        "d.py": b"\xef\xbb\xbfab",
+    }.items():
+        (tmp_path / name).write_bytes(content)
+    data = kind(Files(tmp_path / "*.py", format="document"), "wordlevel", keep=["text", "file"])
+    assert [(item.extras["text"], item.extras["file"]) for item in data] == [
+        ("a\n\nb\n" * 30, str(tmp_path / "a.py")),
+        ("ab", str(tmp_path / "d.py")),
+    ]
+    with pytest.raises(ValueError, match="format='document'"):
+        kind(tmp_path / "*.py", "wordlevel")

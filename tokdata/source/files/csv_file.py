@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tokdata.core.messages import excerpt
-from tokdata.source.base_table import normalized_name
+from tokdata.source.base_table import TEXT, normalized_name
 from tokdata.source.files.csv_header import example_names, repeats_its_header, shows_a_header, starts_with_a_title
 from tokdata.source.files.csv_values import typed_cells
 from tokdata.source.files.file import Offset, Rows, Wanted
@@ -233,7 +233,8 @@ class CsvFile(TextFile):
     def describe(self) -> str:
         if self.options.columns:
             return super().describe()
-        return f"They are read from the first line of {self.path}.{self._if_headerless()}"
+        remedy = "" if TEXT in self._names or "smiles" in self._names else self._if_headerless()
+        return f"They are read from the first line of {self.path}.{remedy}"
 
 
 class TsvFile(CsvFile):

@@ -6,6 +6,7 @@ from tokdata.core.messages import excerpt, listing
 from tokdata.source.files.arrow_file import ArrowFile, FeatherFile
 from tokdata.source.files.conll_file import ConllFile
 from tokdata.source.files.csv_file import CsvFile, TsvFile
+from tokdata.source.files.document_file import DocumentFile
 from tokdata.source.files.fasta_file import FastaFile
 from tokdata.source.files.file import CODECS, File
 from tokdata.source.files.json_file import JsonFile, JsonLinesFile
@@ -20,6 +21,7 @@ _READERS: dict[str, type[File]] = {
     ".conll": ConllFile, ".conllu": ConllFile,
     ".fasta": FastaFile, ".fa": FastaFile, ".faa": FastaFile, ".fna": FastaFile,
 }  # fmt: skip
+_FORMATS = {ending[1:]: reader for ending, reader in _READERS.items()} | {"document": DocumentFile}
 
 
 def reader_by_name(name: str) -> type[File] | None:
@@ -33,10 +35,9 @@ def reader_by_name(name: str) -> type[File] | None:
 def reader_of(path: AnyPath, options: ReadingOptions) -> type[File]:
     reader = reader_by_name(path.name)
     if options.format is not None:
-        if f".{options.format}" not in _READERS:
-            formats = listing(ending[1:] for ending in _READERS)
-            raise ValueError(f"format takes one of {formats}; got {excerpt(options.format)}.")
-        reader = _READERS[f".{options.format}"]
+        if options.format not in _FORMATS:
+            raise ValueError(f"format takes one of {listing(_FORMATS)}; got {excerpt(options.format)}.")
+        reader = _FORMATS[options.format]
     elif (options.columns or options.separator) and reader in (None, LineFile, SmilesFile):
         reader = TsvFile
     if reader is None:
@@ -46,7 +47,8 @@ def reader_of(path: AnyPath, options: ReadingOptions) -> type[File]:
         raise ValueError(
             f"{path} does not end in one of {' '.join(_READERS)}, with or without {' '.join(CODECS)}, and is no "
             f"uncompressed Megatron .bin or .idx. If it holds one of those formats, say which, as in {remedy}. "
-            "Otherwise load it with `datasets` or pandas, and pass that."
+            "To make each whole file a row, pass format='document'. Otherwise load it with `datasets` or pandas, and "
+            "pass that."
         )
     if needless := sorted(options.given().keys() - {"format", *reader.takes_options}):
         raise ValueError(f"{needless[0]}= does not apply to the format of {path}. Leave it out, or pass format= too.")

@@ -43,7 +43,7 @@ class Files:
         quotes: Whether a table's cells may be in quotes. If False, a quote is ordinary text.
         encoding: Any text encoding that Python knows, such as "cp1252" or "utf-16".
         filesystem: One of fsspec or of `pyarrow.fs`, in which the paths lie.
-        format: The ending that the files should have had, such as "tsv" or "conll".
+        format: The ending that the files should have had, such as "tsv". "document" makes each file one row.
         decimal: A table's decimal mark, "." or ",". The other may then group thousands.
         skip_lines: How many lines to leave out at the start of each file, such as a title.
 

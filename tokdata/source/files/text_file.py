@@ -57,10 +57,14 @@ def last_line_end(block: Block) -> int:
     return max(last_line_feed, last_carriage_return) + 1
 
 
+def with_line_feeds(content: bytes) -> bytes:
+    """With every CRLF or CR as an LF."""
+    return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in content else content
+
+
 def lines_of(content: bytes) -> pa.Array:
     """All the lines of some UTF-8, as strings. A line may end in LF, CRLF or CR."""
-    if b"\r" in content:
-        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    content = with_line_feeds(content)
     return pc.split_pattern(pa.array([content], pa.large_binary()), b"\n").flatten().view(pa.large_string())
 
 
@@ -203,6 +207,8 @@ class TextFile(File):
         return block
 
     def not_utf8_error(self, block: Block, position: int) -> ValueError:
+        if block.line == 1 and block.content.startswith(b"\x1f\x8b"):
+            return ValueError(f"{self.path} is compressed with gzip. Give its name the further ending .gz.")
         example = "utf-16" if b"\0" in block.content else "cp1252"
         return ValueError(
             f"{self.path} is not UTF-8 (line {block.line_at(position)}). Name its encoding, as in "
