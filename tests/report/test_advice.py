@@ -5,6 +5,7 @@ import warnings
 
 import pytest
 from datasets import ClassLabel, Dataset, Features, Value
+from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 
 from tests.helpers.checks import batches, expects_loss
 from tests.helpers.shapes import HUB
@@ -180,3 +181,23 @@ def test_class_names_stay_text():
         assert HOSTILE[0] in page.text
         assert not {"script", "onclick"} & (page.tags | page.attributes)
         assert "\x1b" not in page.text
+
+
+def atom_tokenizer():
+    atoms = ["[UNK]", "[PAD]", "C", "s", "[C@@H]", "[Na+]"]
+    tokenizer = Tokenizer(models.WordLevel({atom: number for number, atom in enumerate(atoms)}, "[UNK]"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r"\[[^\]]+]|Br?|Cl?|."), "isolated")
+    return tokenizer
+
+
+@pytest.mark.parametrize(
+    ("row", "tokens"), [("C[se]Br[se]", ["[se]", "Br"]), ("CF", ["F"]), ("CN", []), ("C[", []), ("C[se]a", ["[se]"])]
+)
+def test_whole_atoms_are_advised_and_nothing_that_would_cut_one(row, tokens):
+    rows = ["C[C@@H]", "[Na+]", row]
+    dataset = TokenizingDataset(rows, atom_tokenizer())
+    (message,) = warnings_of(lambda: batches(dataset))
+    expected = [{"add_tokens": tokens}] if tokens else []
+    assert list(map(followed, re.findall(r"add_tokens=\[.*\](?=;)", message))) == expected
+    assert [followed(own) for own in advice(rows, atom_tokenizer()) if "add_tokens" in own] == expected
+    assert dataset.report().missing_tokens == tokens

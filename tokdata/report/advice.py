@@ -19,7 +19,7 @@ def advice_on(figures: dict[str, Any], pipeline: Pipeline, columns: Columns, sur
     if not columns.stored:  # Rules for text do nothing to stored ids.
         yield from _on_length(figures, pipeline, columns)
         yield from _on_outer_whitespace(pipeline, columns, survey)
-        yield from _on_lost_characters(figures, pipeline, survey)
+        yield from _on_lost_text(figures, pipeline, survey)
         yield from _on_special_tokens(figures, pipeline, survey)
     yield from _on_padding(figures, pipeline, columns)
 
@@ -91,27 +91,28 @@ def _on_outer_whitespace(pipeline: Pipeline, columns: Columns, survey: Survey) -
         yield transform, "strips outer whitespace that has no token; do the same to the text when you serve the model"
 
 
-def _lost_characters(figures: dict[str, Any], pipeline: Pipeline, survey: Survey) -> list[str]:
+def _lost_pieces(figures: dict[str, Any], pipeline: Pipeline, survey: Survey) -> list[str]:
     entries = [*figures["unknown"]["texts"], *figures["vanished"]["texts"]]
-    # A whole word is no candidate, since an added token is also found inside longer words.
-    lost = [entry["text"] for entry in entries if len(entry["text"]) == 1]
-    lost = [char for char in lost if not survey.whitespace.is_only_outer(char)]
+    lost = [entry["text"] for entry in entries if not survey.whitespace.is_only_outer(entry["text"])]
     if isinstance(pipeline.task, WordLabels):  # The spaces between its words are the report's own.
-        lost = [char for char in lost if char != " "]
+        lost = [piece for piece in lost if piece != " "]
     return lost
 
 
 def missing_tokens(figures: dict[str, Any], pipeline: Pipeline, survey: Survey) -> list[str]:
-    """What `add_tokens=` must add for the lost characters to be spelt."""
-    return list(tokens_to_add(pipeline.engine, _lost_characters(figures, pipeline, survey)))
+    """What `add_tokens=` must add for the lost characters or words to be spelt."""
+    new_tokens = tokens_to_add(pipeline.engine, _lost_pieces(figures, pipeline, survey))
+    rules: Rules = {"add_tokens": with_added_tokens(pipeline.rules, new_tokens)}
+    return new_tokens if new_tokens and survey.is_no_worse_with(rules, may_cut_more=True) else []
 
 
-def _on_lost_characters(figures: dict[str, Any], pipeline: Pipeline, survey: Survey) -> Advice:
-    lost, new_tokens = _lost_characters(figures, pipeline, survey), figures["missing_tokens"]
+def _on_lost_text(figures: dict[str, Any], pipeline: Pipeline, survey: Survey) -> Advice:
+    lost, new_tokens = _lost_pieces(figures, pipeline, survey), figures["missing_tokens"]
     tokens = with_added_tokens(pipeline.rules, new_tokens)
     if new_tokens and survey.is_no_worse_with({"add_tokens": tokens}):
         share = f"{len(new_tokens):,} of the {len(lost):,}" if len(new_tokens) < len(lost) else "the"
-        yield f"add_tokens={literal(tokens)}", f"spells {share} lost characters; {RESIZE}"
+        kind = "characters" if all(len(piece) == 1 for piece in lost) else "words"
+        yield f"add_tokens={literal(tokens)}", f"spells {share} lost {kind}; {RESIZE}"
 
 
 def _on_special_tokens(figures: dict[str, Any], pipeline: Pipeline, survey: Survey) -> Advice:

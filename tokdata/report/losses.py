@@ -7,6 +7,7 @@ import numpy as np
 
 from tokdata.core.jit import char_at, kernel
 from tokdata.core.ragged import Array, Texts
+from tokdata.pipeline.remedies import unknown_pieces
 from tokdata.tokenize.engine import Engine
 from tokdata.tokenize.fates import fates_of, lost_characters
 
@@ -71,8 +72,8 @@ class LostWhitespace:
         _tally_whitespace(texts.data, texts.bounds, self._kinds, self._outer, self._inner, has_outer)
         return has_outer
 
-    def is_only_outer(self, char: str) -> bool:
-        return char in _WHITESPACE and not self._inner[ord(char)]
+    def is_only_outer(self, piece: str) -> bool:
+        return piece.isspace() and not any(self._inner[ord(char)] for char in piece)
 
     def to_strip(self) -> str | None:
         """The argument for `str.strip`. It names the lost characters if the ends also have whitespace that is kept."""
@@ -133,10 +134,9 @@ class LostWords:
         if len(rows) > room:
             self._is_partial = True
         for row, text, encoding in zip(rows.tolist(), strings, library.encode(strings, offsets=True), strict=False):
-            for token, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
-                if token == library.unknown_id:
-                    self._counts[text[start:end]] += 1
-                    self._examples.setdefault(text[start:end], row)
+            for word in unknown_pieces(library, text, encoding):
+                self._counts[word] += 1
+                self._examples.setdefault(word, row)
 
     def found(self) -> dict[str, Any]:
         """Each lost word with its count and a row that has it, and how many rows were read if not all."""

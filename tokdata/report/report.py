@@ -17,7 +17,7 @@ class Report:
 
     @property
     def missing_tokens(self) -> list[str]:
-        """The characters of the data that the tokenizer cannot spell, ready for `add_tokens=`."""
+        """The characters or words that the tokenizer cannot spell and that are safe to add, ready for `add_tokens=`."""
         return list(self._figures.get("missing_tokens", ()))
 
     def to_dict(self) -> dict[str, Any]:

@@ -221,16 +221,17 @@ class Survey:
         cut: Array = by_output.sum(axis=0)
         return cut
 
-    def harm(self, places: Array) -> Array:
+    def harm(self, places: Array, *, counts_length: bool) -> Array:
         """Counts, over some rows, that no change of the rules should raise."""
         cut, flags = self.tokens_cut()[places], self.flags[places]
         unknown_id, model_limit = self._pipeline.config.library.unknown_id, self._pipeline.config.model.max_length
         too_long = (self.lengths_left()[:, places] > model_limit).sum() if model_limit else 0
         unknown_tokens = 0 if unknown_id is None else self.uses[unknown_id]
         lossy_rows = np.count_nonzero(flags & (UNKNOWN | VANISHED))
-        return np.array([np.count_nonzero(cut), cut.sum(), too_long, unknown_tokens, lossy_rows])
+        of_length = [np.count_nonzero(cut), cut.sum(), too_long] if counts_length else []
+        return np.array([*of_length, unknown_tokens, lossy_rows])
 
-    def is_no_worse_with(self, rules: Rules) -> bool:
+    def is_no_worse_with(self, rules: Rules, *, may_cut_more: bool = False) -> bool:
         """Try rules that act on lost characters or on special tokens. Only the rows that have those are read again."""
         places = np.flatnonzero(self.flags & (UNKNOWN | VANISHED | SPECIAL))
         try:
@@ -238,7 +239,8 @@ class Survey:
             trial = Survey(changed, self._columns, self._rows[places])
         except ValueError:
             return False
-        return bool((trial.harm(np.arange(len(places))) <= self.harm(places)).all())
+        after = trial.harm(np.arange(len(places)), counts_length=not may_cut_more)
+        return bool((after <= self.harm(places, counts_length=not may_cut_more)).all())
 
     def rows_with(self, flag: int) -> dict[str, Any]:
         examples = [{"row": row, "text": text} for row, text in self._excerpts[flag].items()]
