@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import torch
 
 from tokdata.compat.loaders import rows_before_trainer
-from tokdata.compat.trainer import check_nothing_asked_for
+from tokdata.compat.trainer import OwnLossCarrier, check_nothing_asked_for
 from tokdata.config.rules import Rules
 from tokdata.core.planes import IDS, PLANES
 from tokdata.encoder import Encoder, TokenizerLike, configured, encoder_of
@@ -61,6 +61,7 @@ class Collator:
     def _set_up(self, pipeline: Pipeline, selection: Selection, *, is_a_datasets_own: bool) -> None:
         self._pipeline, self._selection, self._is_a_datasets_own = pipeline, selection, is_a_datasets_own
         self._label_type = LabelType()
+        self._own_loss_carrier = OwnLossCarrier()
         self._ready_rows = ReadyRows(pipeline, selection.inputs, self._label_type)
         options = selection.text, selection.pair, selection.labels, selection.classes, selection.transform
         self._reads_rows_as_they_are = all(option is None for option in options) and not selection.keep
@@ -115,6 +116,8 @@ class Collator:
             raise TypeError("A collator takes a list of rows. Put a single row in a list.")
         rows = without_fillers(rows) if isinstance(rows, list) else rows
         table = open_source(rows)
+        if not table.names:  # Trainer has emptied the rows, which the error can say only of those that it was given.
+            selection = replace(selection, transform=None)
         if isinstance(rows, Sequence) and holds_ids(table, selection, pipeline.spec):
             check_items(rows_before_trainer(called) or rows, pipeline, is_a_datasets_own=self._is_a_datasets_own)
             # Trainer copies items into plain dicts, but their ids are still tensors.

@@ -2,9 +2,14 @@
 
 import inspect
 from collections.abc import Collection
-from typing import Any
+from typing import Any, Literal
 
+from tokdata.compat.spawning import is_pickled_for_a_worker
 from tokdata.compat.stack import frames_in, is_called_by
+
+OwnLoss = Literal["training", "evaluation"] | None
+_own_loss_of_parent: OwnLoss = None
+"""In a spawned worker, what `use_of_own_loss` gave in the process that started it."""
 
 
 def calling_trainer() -> Any:
@@ -25,6 +30,32 @@ def uses_models_own_loss(trainer: Any) -> bool:
     steps = (trainer.compute_loss, trainer.training_step)
     owners = [*(getattr(step, "__module__", "") for step in steps), type(trainer.model).__module__]
     return all(str(owner).startswith(("transformers.", "peft.")) for owner in owners)
+
+
+def use_of_own_loss() -> OwnLoss:
+    """What a `Trainer` that uses the model's own loss wants this batch for. None if there is no such `Trainer`."""
+    trainer = calling_trainer()
+    if trainer is None:
+        return _own_loss_of_parent
+    if not uses_models_own_loss(trainer):
+        return None
+    evaluates = any(frame.f_code.co_name in ("evaluate", "predict") for frame in frames_in("transformers.trainer"))
+    # A callback that reads batches does so for a loop of its own.
+    learns = trainer.is_in_train and not evaluates and not is_called_by("transformers.trainer_callback")
+    return "training" if learns else "evaluation"
+
+
+class OwnLossCarrier:
+    """Takes `use_of_own_loss` to a spawned worker, which unlike a forked one does not have its parent's stack."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (_arrive_in_worker, (use_of_own_loss(),)) if is_pickled_for_a_worker() else (OwnLossCarrier, ())
+
+
+def _arrive_in_worker(use: OwnLoss) -> OwnLossCarrier:
+    global _own_loss_of_parent
+    _own_loss_of_parent = use
+    return OwnLossCarrier()
 
 
 def check_nothing_asked_for(left_out: Collection[object]) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from tokdata.compat.loaders import check_collator_of_packs
+from tokdata.compat.trainer import use_of_own_loss
 from tokdata.core.planes import FILLER, IDS, MARKS, SOURCE_ROW
 from tokdata.core.ragged import Array, Segments, Sequences, Templated
 from tokdata.layout.write import unpad
@@ -81,6 +82,8 @@ class Encoded(NamedTuple):
         if finished:
             tensors = pipeline.bound.finish(tensors)
         if row_data.labels is not None:
+            if pipeline.settings.on_missing == "keep":
+                _check_gaps_are_masked(row_data, rows)
             tensors[pipeline.spec.label_name] = torch.from_numpy(row_data.labels.take(rows, axis=0))
         if row_data.inputs:
             tensors |= {name: torch.from_numpy(values.take(rows, axis=0)) for name, values in row_data.inputs.items()}
@@ -109,6 +112,8 @@ class Encoded(NamedTuple):
         if tools.loss.is_too_long(length):
             tools.loss.report_too_long(np.array([length]), row_data.numbers_of(rows))
         if row_data.labels is not None:
+            if pipeline.settings.on_missing == "keep":
+                _check_gaps_are_masked(row_data, rows)
             item[pipeline.spec.label_name] = torch.from_numpy(row_data.labels[row, ...].copy())
         if row_data.inputs:
             for name, values in row_data.inputs.items():
@@ -166,6 +171,18 @@ class Encoded(NamedTuple):
             else:
                 rows[name] = _copies(tensor.numpy(), starts, widths, has_choices=outputs.has_choices)
         return rows
+
+
+def _check_gaps_are_masked(row_data: RowData, rows: Array) -> None:
+    """Refuse NaN labels that would reach a model's own loss. `Trainer` would log the NaN that it gives as 0."""
+    assert row_data.labels is not None
+    gaps = np.isnan(row_data.labels.take(rows, axis=0))
+    if gaps.any() and use_of_own_loss() == "training":
+        raise ValueError(
+            "A row has a missing label, which on_missing='keep' makes NaN, and the model's own loss would then turn "
+            "every weight into NaN. Give Trainer a compute_loss_func= that leaves the gaps out, as docs/labels.md "
+            "shows. Or fill them in with transform=, or pass on_missing='skip'."
+        )
 
 
 def _own_places(layout: OutputLayout, sequences: Sequences, batch: Batch) -> tuple[Array, Array]:
