@@ -143,11 +143,11 @@ def test_a_pair_is_skipped_or_refused_whole():
 
 @pytest.mark.parametrize(("chosen", "rejected"), [("Yes", "No"), (GOOD, BAD)])
 def test_a_prompt_in_an_unknown_column_is_not_left_out_in_silence(chosen, rejected):
-    rows = [{"question": "Why? ", "chosen": chosen, "rejected": rejected}]
+    rows = [{"asked": "Why? ", "chosen": chosen, "rejected": rejected}]
     with pytest.raises(ValueError, match=r"do not start alike.* text="):
         TokenizingDataset(rows, CHATML, task=Preference())
     assert "Why?" in CHATML.decode(
-        TokenizingDataset(rows, CHATML, text="question", task=Preference())[0]["chosen_input_ids"]
+        TokenizingDataset(rows, CHATML, text="asked", task=Preference())[0]["chosen_input_ids"]
     )
 
 
@@ -163,3 +163,46 @@ def test_a_stream_of_pairs_resumes():
     next(remaining)
     resumed.load_state_dict(first.state_dict())
     assert list(map(lists, resumed)) == list(map(lists, remaining))
+
+
+ALIKE = {"chosen": "It is 1", "rejected": "It is 2"}
+
+
+@pytest.mark.parametrize("entry", [TokenizingDataset, TokenizingStream])
+@pytest.mark.parametrize(
+    ("row", "task", "error"),
+    [
+        ({"question": "Q?", **ALIKE}, Preference(), "text='question'"),
+        ({"system": "Be brief.", "prompt": "Q?", **ALIKE}, Preference(), "keep='system'"),
+        ({"system": "Be brief.", "text": "Q?", "answer": "A"}, Completion("answer"), "keep='system'"),
+        ({"system": "Be brief.", "question": "Q?", "chosen": GOOD, "rejected": BAD}, Preference(), "with text="),
+    ],
+)
+def test_no_part_of_a_prompt_is_left_out_in_silence(entry, row, task, error, tmp_path):
+    path = tmp_path / "rows.jsonl"
+    path.write_text(json.dumps(row))
+    with pytest.raises(ValueError, match=error):
+        batches(entry(path, CHATML, task=task))
+
+
+@pytest.mark.parametrize(
+    ("more", "options", "start"),
+    [
+        ({"source": "web", "model": "m", "system": "", "input": None}, {}, ""),
+        ({"question": "It is"}, {}, ""),
+        ({"question": "Q?"}, {"text": "chosen"}, ""),
+        ({"question": "Q?"}, {"text": "question"}, "Q?"),
+        ({"system": "S.", "prompt": "Q?"}, {"keep": "system"}, "Q?"),
+        ({"system": "S.", "prompt": "Q?"}, {"text": "{system}{prompt}"}, "S.Q?"),
+    ],
+)
+def test_other_columns_beside_plain_pairs(more, options, start):
+    item = TokenizingDataset([ALIKE | more], CHATML, task=Preference(), **options)[0]
+    assert CHATML.decode(item["chosen_input_ids"]) == f"{start}It is 1<EOS>"
+
+
+@pytest.mark.parametrize("transform", [None, lambda row: {"prompt": chat(row["prompt"])}])
+def test_pairs_that_trainer_has_emptied_name_the_remedy(transform):
+    dataset = TokenizingDataset([{"prompt": "Q?", **ALIKE}], CHATML, task=Preference(), transform=transform)
+    with pytest.raises(ValueError, match="remove_unused_columns=False"):
+        dataset.collate([{}, {}])

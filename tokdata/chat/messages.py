@@ -30,6 +30,7 @@ _WEIGHT_KEYS = ("weight", "loss_weight", "train", "training")
 _STARTS_A_LIST_OF_OBJECTS = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content|from|value)["']""")
 _HAS_A_ROLE = re.compile(r"""["'](?:role|from)["']\s*:\s*["'](?:user|assistant|human|gpt)["']""")
 END_OF_REASONING = "</think>"
+FROM_COLUMNS = "Build a list of messages with transform=, as 'From questions and answers' in docs/chat.md shows."
 
 
 class ChatError(ValueError):
@@ -104,7 +105,7 @@ def messages_of(value: Any) -> list[Message]:
     if isinstance(conversation, Mapping):  # An answer is often stored as one message.
         conversation = [conversation]
     if not isinstance(conversation, list):
-        raise ChatError(f"is {excerpt(conversation)}, not a list of messages.")
+        raise ChatError(f"is {excerpt(conversation)}, not a list of messages. {FROM_COLUMNS}")
     messages = [message for message in map(_message, conversation) if message is not None]
     _name_results(messages)
     return messages

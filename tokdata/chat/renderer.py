@@ -8,12 +8,14 @@ from tokdata.chat import dropped
 from tokdata.chat.columns import ChatRow
 from tokdata.chat.frame import learn_frame
 from tokdata.chat.messages import ASSISTANT, ChatError, Message, tools_of
+from tokdata.chat.misfit import misfit
 from tokdata.chat.places import UNKNOWN, PlaceFinder, Places, Span
 from tokdata.chat.template import ChatTemplate, Clock, template_sources
 from tokdata.chat.turns import TurnFinder
 from tokdata.chat.typed_markers import TypedMarkers
 from tokdata.config.locate import Config
 from tokdata.config.rules import Rules, check_variables
+from tokdata.core.messages import Notice, Notices
 from tokdata.source.table import is_missing
 
 _MOST_FORMATS = 64
@@ -40,6 +42,9 @@ class ChatFormat:
         special = {token.content for token in config.library.added_tokens if token.special}
         markers = special if frame is None else frame.turn_markers | (special & {*template.start_and_end_tokens})
         self._typed = TypedMarkers(config.library, frozenset(markers)) if keeps_markers_as_text else None
+
+    def misfit(self, config: Config, rules: Rules) -> str | None:
+        return None if self._frame is None else misfit(self._template, self._frame, config, rules)
 
     def _hidden(self, messages: Sequence[Message], tools: Any) -> tuple[Sequence[Message], Any, TypedMarkers | None]:
         typed = self._typed
@@ -112,7 +117,14 @@ class ChatRenderer:
             )
         self._config, self._rules, self._sources = config, rules, template_sources(config, rules)
         self.clock = Clock()
-        self._format(has_tools=False, variables={})  # A fault in the template shows now.
+        usual = self._format(has_tools=False, variables={})  # A fault in the template shows now.
+        self._misfit = usual.misfit(config, rules)
+        self._notices = Notices() if self._misfit else None
+
+    def warn_of_misfit(self) -> None:
+        """For the tasks that teach a model to write turns."""
+        if self._misfit and self._notices:
+            self._notices.give(Notice.MISFIT, self._misfit)
 
     def __getstate__(self) -> dict[str, Any]:
         """Less what is built on first use, so that using a collator does not change its fingerprint in `datasets`."""

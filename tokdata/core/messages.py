@@ -76,7 +76,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 
 class TokdataWarning(UserWarning):
-    """Text is being lost, or a row is too long for the model."""
+    """Text is being lost, a row is too long for the model, or a chat template does not suit the tokenizer."""
 
 
 class Notice(IntEnum):
@@ -86,6 +86,7 @@ class Notice(IntEnum):
     CUT = 1
     TOO_LONG = 2
     UNKNOWN = 3
+    MISFIT = 4
 
 
 class Notices:

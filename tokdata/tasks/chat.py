@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tokdata.chat.columns import BESIDE_MESSAGES, ChatColumns, ChatRow
-from tokdata.chat.messages import ASSISTANT
+from tokdata.chat.columns import BESIDE_MESSAGES, USUAL_NAMES, ChatColumns, ChatRow, holds_messages
+from tokdata.chat.messages import ASSISTANT, FROM_COLUMNS
 from tokdata.chat.renderer import ChatFormat, Rendered
 from tokdata.core.messages import numbered_by
 from tokdata.core.ragged import Sequences, Texts
@@ -52,7 +52,12 @@ class _BoundChat(BoundTask):
         self._only_last = task.turns == "last"
 
     def read(self, reader: ColumnReader) -> None:
+        table = reader.table
+        is_named = reader.selection.text is not None or any(map(table.matches, (*USUAL_NAMES, "text")))
+        if not is_named and len(table.names) > 1 and not any(holds_messages(table, name) for name in table.names):
+            raise ValueError(f"Chat takes conversations, and no column holds any. {table.describe()} {FROM_COLUMNS}")
         reader.task_data = ChatColumns.of_text(reader)
+        self._chats.renderer.warn_of_misfit()
 
     def _render(self, row: ChatRow, form: ChatFormat, functions: Any) -> Rendered:
         messages = conversation_of(row)

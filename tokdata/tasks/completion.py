@@ -6,6 +6,7 @@ from typing import Any
 from tokdata.chat.columns import BESIDE_MESSAGES, USUAL_NAMES, ChatColumns, ChatRow, holds_messages
 from tokdata.chat.messages import ASSISTANT, USER, with_system
 from tokdata.chat.renderer import ChatFormat, Rendered
+from tokdata.chat.unread import check_no_system_unread
 from tokdata.core.messages import numbered_by
 from tokdata.core.ragged import Templated, Texts, Tokens
 from tokdata.pipeline.conversations import NOTHING
@@ -32,8 +33,8 @@ from tokdata.tasks.decoder import decoder_spec, without_end
 class Completion(Task):
     """`text=` is the prompt and `column` its answer. Only the answer and its end token are scored.
 
-    The prompt, with `separator` after it, is tokenized alone, as it will be at inference. Both may instead be lists of
-    messages, which the chat template renders.
+    The prompt, with `separator` after it, is tokenized alone, as it will be at inference. If either is a list of
+    messages, the chat template renders both.
 
     >>> from tokdata import Collator
     >>> batch = Collator("wordlevel", text="q", task=Completion("a"))([{"q": "a", "a": "b"}])
@@ -68,6 +69,7 @@ class _BoundCompletion(BoundAnswering):
         named = [name for wanted in (self._column, *([text] if text else usual[:1])) for name in table.matches(wanted)]
         if table.unnamed or not any(holds_messages(table, name) for name in named):
             super().read(reader)
+            check_no_system_unread(reader, reader.selection.text, self._column)
             return
         if self._separator:
             raise ValueError("The chat template sets the answer apart from the prompt, so leave out separator=.")
@@ -76,6 +78,7 @@ class _BoundCompletion(BoundAnswering):
         reader.selection = replace(reader.selection, text=prompt)
         reader.task_data = ChatColumns(reader, [prompt, answer])
         reader.also_reads(BESIDE_MESSAGES)
+        self.chats.renderer.warn_of_misfit()
 
     def encode(self, rows: Rows) -> Templated:
         if rows.task_data is not None:

@@ -9,7 +9,8 @@ import torch
 from tokdata.chat.columns import BESIDE_MESSAGES, USUAL_NAMES, ChatColumns, ChatRow, holds_messages
 from tokdata.chat.messages import ASSISTANT, SYSTEM, USER, ChatError, Message, with_system
 from tokdata.chat.renderer import ChatFormat, Rendered
-from tokdata.compat.trainer import calling_trainer, uses_models_own_loss
+from tokdata.chat.unread import check_no_prompt_unread, check_no_system_unread
+from tokdata.compat.trainer import use_of_own_loss
 from tokdata.core.jit import kernel
 from tokdata.core.messages import number, numbered_by
 from tokdata.core.ragged import Array, Templated, Texts, Tokens, lengths_of, positions_in
@@ -84,6 +85,9 @@ class _BoundPreference(BoundAnswering):
         are_chats = are_chats or any(holds_messages(table, own) for own in table.matches(prompt) if has_prompt)
         if not are_chats:
             reader.read_texts({"text": prompt or columns["chosen"], **columns}, name)
+            if prompt is None:
+                check_no_prompt_unread(reader, columns["chosen"])
+            check_no_system_unread(reader, reader.selection.text)
             reader.task_data = None if has_prompt else _SHARED
             return
         names = [table.find(columns[side], f"{name}'s {side}") for side in SIDES]
@@ -92,6 +96,7 @@ class _BoundPreference(BoundAnswering):
         reader.selection = replace(reader.selection, text=prompt or columns["chosen"])
         reader.task_data = ChatColumns(reader, names)
         reader.also_reads(BESIDE_MESSAGES)
+        self.chats.renderer.warn_of_misfit()
 
     def encode(self, rows: Rows) -> dict[str, Templated]:
         are_chats = isinstance(rows.task_data, ChatColumns)
@@ -161,7 +166,7 @@ class _BoundPreference(BoundAnswering):
 
     def finish(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """Stacks the sides, so that one call of the model gives both."""
-        if uses_models_own_loss(calling_trainer()):
+        if use_of_own_loss():
             raise ValueError(
                 "Trainer's own loss would teach the model the rejected answers too. Override compute_loss with a loss "
                 "that compares the two sides, as docs/preferences.md shows."
@@ -203,7 +208,8 @@ def _prompt_and_answers(row: ChatRow) -> tuple[list[Message], list[Message], lis
         if any(message["content"] not in said for message in prompt):
             raise ChatError("has a prompt apart, and another inside its two sides. Remove the column of one of them.")
         prompt, chosen, rejected = chosen[:shared], chosen[shared:], rejected[shared:]
-    return with_system(prompt, row.system), chosen, rejected
+    # System text alone must not pass for a prompt that is in some other column.
+    return with_system(prompt, row.system) if prompt or len(row.parts) > 2 else [], chosen, rejected
 
 
 def _scored_to_the_end(rendered: Rendered) -> Rendered:
