@@ -1,10 +1,12 @@
 """A source's rows as dicts, for a function of the user's that changes each row as it is read."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tokdata.compat.datasets import class_label
 from tokdata.core.messages import excerpt, number
 from tokdata.core.ragged import Array
 from tokdata.source.row_data import ColumnPicker
@@ -46,6 +48,15 @@ class RawRows:
             self._columns = {TEXT: ColumnPicker(table.bare_rows)}
         elif self._dataset is None:
             self._columns = {name: _picker(table, name, as_typed=name in text_columns) for name in table.names}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A table in memory reads the user's own object, which a spawned worker must not get a second copy of."""
+        if self._dataset is not None or self.table.is_mapped:
+            return vars(self)
+        table = Table(self.names, partial(_whole_column, self._columns), unnamed=self.table.unnamed)
+        table.default_text = self.table.default_text
+        table.features = {name: class_label(classes) for name in self.names if (classes := self.table.classes(name))}
+        return vars(self) | {"table": table}
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -92,6 +103,10 @@ class RawRows:
         else:
             originals = self._dataset.with_format(None, columns=[name])[rows.tolist()][name]
         return list(map(_comparable, values)) == list(map(_comparable, originals))
+
+
+def _whole_column(columns: Mapping[str, ColumnPicker], name: Any) -> Column:
+    return columns[name].take(np.arange(len(columns[name])))
 
 
 def _comparable(value: Any) -> Any:

@@ -28,20 +28,20 @@ def lost_characters(engine: Engine, chars: Iterable[str]) -> str:
     return "".join(char for char in distinct if char in lost)
 
 
-def can_be_added(engine: Engine, char: str) -> bool:
-    """Whether a character can become an added token with no effect on the tokens around it.
+def can_be_added(engine: Engine, piece: str) -> bool:
+    """Whether a character or a word can become an added token with no effect on the tokens around it.
 
     An added token splits the text wherever it stands. Inside a word, that would make the rest of it a new word.
     """
     library = engine.library
-    if library.id_of(char) is not None:  # It would be skipped. A byte-level vocabulary spells other bytes with it.
+    if library.id_of(piece) is not None:  # It would be skipped. A byte-level vocabulary spells other bytes with it.
         return False
     if engine.has_alphabet:
         return True
     try:
-        return bool(library.words(char)) and all(
-            library.words(side + char + side) == library.words(side) + library.words(char) + library.words(side)
-            for side in ("a", "1", "!", char)
+        return bool(library.words(piece)) and all(
+            library.words(side + piece + side) == library.words(side) + library.words(piece) + library.words(side)
+            for side in ("a", "1", "!", piece)
         )
     except LibraryError:
         return False

@@ -9,6 +9,8 @@ from tokdata.source.remote.path import AnyPath, RemotePath
 from tokdata.source.remote.store import HopelessError, says_cannot_seek
 
 MOST_AT_ONCE = 8 << 20
+_LOCAL_BUFFER = 8 << 10
+"""Chunks are read past it, so a larger one would only make each look at a few bytes cost more."""
 _FIRST_AHEAD = 64 << 10
 
 
@@ -16,7 +18,7 @@ def open_for_reading(path: AnyPath, *, reads_ahead: bool = True) -> IO[bytes]:
     """Without `reads_ahead`, a remote file fetches only the bytes that are asked for."""
     if isinstance(path, RemotePath):
         return cast(IO[bytes], _Reader(path, reads_ahead))
-    return path.open("rb")
+    return path.open("rb", buffering=_LOCAL_BUFFER)
 
 
 class _Reader(io.RawIOBase):
