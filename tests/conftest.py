@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import os
 import uuid
 from pathlib import Path
@@ -15,6 +16,9 @@ from tokdata.loading import readers
 from tokdata.source.files import limits
 
 pytest_plugins = ["tests.helpers.hub"]
+
+# Tests patch limits and use lambdas, which only a forked worker inherits. Those of other start methods name theirs.
+multiprocessing.set_start_method("fork", force=True)
 
 # Every run draws the same examples. The parent is named because Hypothesis starts from another profile where it
 # detects CI, and pyproject.toml pins its version because each one draws differently.

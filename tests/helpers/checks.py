@@ -11,6 +11,8 @@ import pytest
 from torch.utils.data import DataLoader
 
 expects_loss = pytest.mark.filterwarnings("ignore::tokdata.TokdataWarning")
+FORKS = 'import multiprocessing; multiprocessing.set_start_method("fork", force=True)\n'
+"""The first line of a script, since Python 3.14 has another default."""
 FIELDS = {
     "input_ids": "ids",
     "token_type_ids": "type_ids",
@@ -40,7 +42,7 @@ def batches(data, batch_size=7, **options):
 def run(script, folder, *arguments, launcher=(sys.executable,), fails=False, timeout=240, **environment):
     """Run a script in an interpreter of its own."""
     path = folder / "script.py"
-    path.write_text(script)
+    path.write_text(FORKS + script)
     if "HF_ENDPOINT" in environment:  # A Hub that the test serves is in reach, even if the real one is not.
         environment["HF_HUB_OFFLINE"] = "0"
     with subprocess.Popen(

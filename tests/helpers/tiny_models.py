@@ -89,7 +89,8 @@ class CpuDataParallel(torch.nn.DataParallel):
     """torch's own `forward` and `scatter`, with one CPU model for every replica. Call `use_cpu_for_gpus` first."""
 
     def __init__(self, module, devices):
-        super().__init__(module)
+        torch.nn.Module.__init__(self)  # DataParallel's own would ask a CUDA build of torch about the devices.
+        self.module = module
         self.device_ids, self.dim, self.output_device = list(range(devices)), 0, 0
         self.src_device_obj = torch.device("cpu")
 

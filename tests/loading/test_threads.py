@@ -8,6 +8,7 @@ import sys
 import pytest
 from torch.utils.data import DataLoader
 
+from tests.helpers.checks import FORKS
 from tokdata import Encoder
 from tokdata.core import cores
 
@@ -29,7 +30,7 @@ assert working() == 3
 
 
 def started(rest):
-    command = [sys.executable, "-c", READING + rest]
+    command = [sys.executable, "-c", FORKS + READING + rest]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 

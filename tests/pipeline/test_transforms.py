@@ -1,9 +1,12 @@
 """`transform=`, and a `datasets.Dataset`'s own."""
 
 import copy
+import pickle
 import random
 
 import datasets
+import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 from rdkit import Chem
@@ -224,3 +227,17 @@ def test_a_row_has_its_own_windows_without_the_transform():
     options = {"max_length": 2, "return_overflowing_tokens": True, "transform": lambda row: {"text": "a"}}
     valid = TokenizingDataset(["a", "b b b"], "wordlevel", **options).select([1]).without_transform()
     assert [item["input_ids"].tolist() for item in valid] == [[6, 6], [6]]
+
+
+def doubled(row):
+    return {"text": f"{row['text']} {row['text']}"}
+
+
+@pytest.mark.parametrize("kind", [TokenizingDataset, TokenizingStream])
+@pytest.mark.parametrize("form", [list, pd.DataFrame, pa.Table.from_pylist, datasets.Dataset.from_list])
+def test_rows_in_memory_with_a_transform_can_go_to_a_spawned_worker(kind, form):
+    rows = form([{"text": "a", "y": 1}, {"text": "b", "y": 0}])
+    copy = pickle.loads(pickle.dumps(kind(rows, "wordlevel", labels="y", transform=doubled)))
+    assert [(item["input_ids"].tolist(), item["labels"].item()) for item in copy] == [([5, 5], 1), ([6, 6], 0)]
+    if kind is TokenizingDataset:
+        assert copy.without_transform()[1]["input_ids"].tolist() == [6]

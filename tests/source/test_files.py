@@ -174,7 +174,7 @@ def test_polars(read):
         ("a.jsonl", LINES + b'{"text": 5}', rf"Row {len(ROWS)}\b.* is int 5"),
         ("a.jsonl", LINES + rb'{"text": "\ud800"}', "lone surrogate"),
         ("a.json", '{"train": [{"text": "a"}], "test": [{"text": "b"}]}', "several lists"),
-        ("a.json", "[" * 10_000, "nested too deeply"),
+        ("a.json", "[" * 10_000, "nested too deeply|line 1 is not JSON"),  # Python 3.14 gets to its end.
         ("a.csv", FORMS["a.csv"] + b'"open,1,2\nx,1,2\n', f"line {len(ROWS) + 2}: a cell opens with a quote"),
         ("a.csv.gz", FORMS["a.csv.gz"][:-30], "damaged"),
         ("a.jsonl.xz", FORMS["a.jsonl.xz"][:-30], "damaged"),

@@ -149,7 +149,7 @@ def test_an_interrupted_call_leaves_no_wrong_entries(monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(table, "_store", interrupt)
+        patch.setattr(table, "store", interrupt)
         with pytest.raises(KeyboardInterrupt):
             pair.ours(PROSE)
     pair.check(PROSE)
