@@ -44,7 +44,7 @@ def mixed_streams(path):
 
     def batches():
         parts = [TokenizingStream(path, encoder, task=CausalLM(), seed=seed) for seed in range(3)]
-        return islice(loader_of(mix(parts, [5, 3, 2]).blocks(LENGTH)), 3000)
+        return islice(loader_of(mix(parts, [5, 3, 2]).blocks(LENGTH)), 1000)
 
     return batches
 
@@ -140,7 +140,7 @@ def compare(names, paths):
     speeds = {(name, column): [] for name in names for column in paths}
     for _ in range(RUNS):
         for name, column in speeds:
-            if "tokdata" in name or "Megatron" in column:
+            if "slices" not in name or "Megatron" in column:
                 command = [sys.executable, "-m", "benchmarks.pretraining", name, str(paths[column])]
                 speeds[name, column].append(float(subprocess.check_output(command)))
     print_header("blocks from", *paths)
